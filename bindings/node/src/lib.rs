@@ -1,0 +1,1 @@
+//! The private addon of the Node package.

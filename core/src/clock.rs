@@ -1,0 +1,100 @@
+//! Time on a clock that keeps counting while the machine sleeps.
+
+use std::ops::Add;
+use std::time::Duration;
+
+/// Timers stand still during a suspend, so a long sleep looks at the real clock this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// A point in time, in nanoseconds. Arithmetic saturates at [`Moment::NEVER`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    pub const NEVER: Moment = Moment(u64::MAX);
+
+    pub fn now() -> Moment {
+        #[cfg(test)]
+        if let Some(elapsed) = crate::simulation::elapsed() {
+            return Moment(0) + elapsed;
+        }
+        Moment(0) + uptime()
+    }
+
+    /// The moment `limit` from now; never, without a limit.
+    pub fn after(limit: Option<Duration>) -> Moment {
+        limit.map_or(Moment::NEVER, |limit| Moment::now() + limit)
+    }
+
+    pub fn since(self, earlier: Moment) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Moment::now().since(self)
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.since(Moment::now())
+    }
+
+    pub fn has_passed(self) -> bool {
+        self <= Moment::now()
+    }
+
+    pub fn round_down(self, step: Duration) -> Moment {
+        Moment(self.0 - self.0 % nanos(step).max(1))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Moment;
+
+    fn add(self, duration: Duration) -> Moment {
+        Moment(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+#[cfg(unix)]
+fn uptime() -> Duration {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+    // On macOS this is the one that counts sleep.
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place to write to, and the call has no other effect.
+    let status = unsafe { libc::clock_gettime(CLOCK, &mut time) };
+    // Without a clock nothing can be vouched for: the end of time makes every hold lost.
+    if status == 0 { Duration::new(time.tv_sec as u64, time.tv_nsec as u32) } else { Duration::MAX }
+}
+
+/// The performance counter behind `Instant` counts sleep on Windows.
+#[cfg(not(unix))]
+fn uptime() -> Duration {
+    static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+    START.elapsed()
+}
+
+pub(crate) async fn sleep_until(moment: Moment) {
+    if moment == Moment::NEVER {
+        return std::future::pending().await;
+    }
+    while !moment.has_passed() {
+        tokio::time::sleep(moment.remaining().min(LONGEST_SLEEP)).await;
+    }
+}
+
+/// The result of `work`, unless `deadline` comes first. Work that is ready wins.
+pub(crate) async fn within<T>(deadline: Moment, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = sleep_until(deadline) => None,
+    }
+}

@@ -1,0 +1,61 @@
+//! The client behind the crate-level functions.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+
+use crate::client::{Client, connect};
+use crate::error::{Error, Result};
+use crate::lock::{Lock, OneName};
+
+static CONFIGURED: ArcSwapOption<Client> = ArcSwapOption::const_empty();
+/// The client for a value of `CROSSLOCK_URL`, or for its absence.
+static FROM_ENVIRONMENT: ArcSwapOption<(Option<OsString>, Client)> = ArcSwapOption::const_empty();
+
+/// The lock called `name` on the default store: the one given to [`configure`], else the one in
+/// `CROSSLOCK_URL`, else `local://`. The store is looked up at each acquisition.
+pub fn lock(name: impl AsRef<str>) -> Lock {
+    Lock::new(None, OneName(name.as_ref().into()))
+}
+
+/// Makes `url` the default store, and returns its client. Locks that are already held stay where they are.
+pub fn configure(url: impl AsRef<str>) -> Result<Client> {
+    let client = connect(url)?;
+    swap_configured(Some(client.clone()));
+    Ok(client)
+}
+
+/// Replaces the configured client, and returns the one before it.
+pub fn swap_configured(client: Option<Client>) -> Option<Client> {
+    CONFIGURED.swap(client.map(Arc::new)).as_deref().cloned()
+}
+
+/// The client of the default store.
+pub fn default_client() -> Result<Client> {
+    if let Some(client) = CONFIGURED.load().as_deref() {
+        return Ok(client.clone());
+    }
+    let variable = std::env::var_os("CROSSLOCK_URL");
+    loop {
+        let known = FROM_ENVIRONMENT.load();
+        if let Some((_, client)) = known.as_deref().filter(|(value, _)| *value == variable) {
+            return Ok(client.clone());
+        }
+        let client = match &variable {
+            Some(url) => url
+                .to_str()
+                .map_or_else(|| Err(Error::config("the URL is not UTF-8")), connect)
+                .map_err(|error| error.reworded(|cause| format!("CROSSLOCK_URL: {cause}")))?,
+            None => connect("local://")?,
+        };
+        let replaced = FROM_ENVIRONMENT.compare_and_swap(&known, Some(Arc::new((variable.clone(), client))));
+        if variable.is_none() && replaced.as_ref().map(Arc::as_ptr) == known.as_ref().map(Arc::as_ptr) {
+            tracing::warn!(
+                target: "crosslock",
+                "no store is configured, so these locks exclude only this user's processes on this machine; \
+                 set CROSSLOCK_URL to a shared store, or to local:// if that is what you want"
+            );
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! For crosslock's own bindings and command. Nothing here is covered by any promise of compatibility.
+
+use std::time::Duration;
+
+pub use crate::config::{duration_from_seconds, parse_duration};
+pub use crate::default_client::{default_client, swap_configured};
+pub use crate::exit::finish_releases;
+pub use crate::inspect::{Finding, Verdict, examine};
+pub use crate::process::block_on;
+use crate::{Held, Lock, Result};
+
+/// Checks a lock's name and options without acquiring it.
+pub fn check_lock<G: Send + 'static>(lock: &Lock<G>) -> Result<()> {
+    lock.check()
+}
+
+/// How much longer a hold is valid if no further renewal succeeds.
+pub fn remaining_validity(held: &Held) -> Duration {
+    held.hold().and_then(|hold| hold.remaining()).unwrap_or_default()
+}
+
+/// This process's background runtime. Nothing that runs on it may block, or enter an interpreter.
+pub fn runtime() -> Result<&'static tokio::runtime::Handle> {
+    Ok(&crate::process::Process::current()?.runtime)
+}

@@ -1,0 +1,179 @@
+//! The one background runtime of a process. A forked child gets its own, and leaks its parent's.
+
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::task::{Context, Poll, Waker};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use crate::error::{Error, Result};
+use crate::exit::{self, Releases};
+use crate::keeper::Schedule;
+
+/// Not a mutex or a `Once`: a fork could copy either in its locked state.
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
+
+pub(crate) struct Process {
+    pub runtime: Handle,
+    pub schedule: Schedule,
+    pub releases: Releases,
+}
+
+impl Process {
+    /// This process's runtime, started on first use.
+    pub fn current() -> Result<&'static Process> {
+        if let Some(process) = Process::running() {
+            return Ok(process);
+        }
+        #[cfg(unix)]
+        watch_fork_and_exit()?;
+        // One worker: the work is tiny, and a reply then reaches its keeper without changing threads.
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .max_blocking_threads(8)
+            .thread_name(exit::THREAD_NAME)
+            .enable_all()
+            .build()
+            .map_err(|cause| Error::unreachable(format!("cannot start the background thread: {cause}")))?;
+        let process = Process::on(runtime.handle().clone());
+        let address = std::ptr::from_ref(process).cast_mut();
+        if CURRENT
+            .compare_exchange(std::ptr::null_mut(), address, Ordering::AcqRel, Ordering::Acquire)
+            .is_err()
+        {
+            runtime.shutdown_background();
+            return Process::current();
+        }
+        std::mem::forget(runtime);
+        Ok(process)
+    }
+
+    pub fn on(runtime: Handle) -> &'static Process {
+        let process = Process { runtime, schedule: Schedule::default(), releases: Releases::default() };
+        let process: &'static Process = Box::leak(Box::new(process));
+        process.runtime.spawn(process.schedule.run());
+        process
+    }
+
+    pub fn running() -> Option<&'static Process> {
+        #[cfg(test)]
+        if let Some(process) = crate::simulation::process() {
+            return Some(process);
+        }
+        // SAFETY: the pointer is null or comes from `Box::leak`, and is only ever read through.
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// False in a forked child.
+    pub fn is_current(&self) -> bool {
+        Process::running().is_some_and(|running| std::ptr::eq(running, self))
+    }
+
+    /// Runs `work` here up to its first wait, and the rest in the background.
+    /// Work that needs no wait, like an uncontended file lock, thus never changes threads.
+    pub fn start(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let mut work = Box::pin(work);
+        let thread_is_ending = Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed());
+        if !thread_is_ending {
+            let _context = self.runtime.enter();
+            let first_step = || work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            if !matches!(catch_unwind(AssertUnwindSafe(first_step)), Ok(Poll::Pending)) {
+                return;
+            }
+        }
+        self.runtime.spawn(work);
+    }
+
+    /// Starts `work`, and gives its result to any executor. Dropping the returned future drops the work.
+    pub fn run<T, W>(&'static self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    where
+        T: Send + 'static,
+        W: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (mut sender, receiver) = oneshot::channel();
+        // Boxed, or the task would hold the work twice: as captured, and as polled.
+        let work = Box::pin(work);
+        self.start(async move {
+            tokio::select! {
+                biased;
+                () = sender.closed() => {}
+                result = work => drop(sender.send(result)),
+            }
+        });
+        self.confine(async {
+            receiver.await.unwrap_or_else(|_| Err(Error::refused("a bug in crosslock panicked")))
+        })
+    }
+
+    /// Makes `work` fail, untouched, if it is carried into a forked child.
+    pub fn confine<T, W>(&'static self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    where
+        W: Future<Output = Result<T>> + Send,
+    {
+        let mut work = Confined::new(self, Box::pin(work));
+        std::future::poll_fn(move |context| match work.get_mut() {
+            Some(work) => work.as_mut().poll(context),
+            None => Poll::Ready(Err(Error::refused("this call began in the parent of a forked process"))),
+        })
+    }
+}
+
+/// A value that only the process that made it may use. A forked child neither sees nor drops it,
+/// since its sockets are the parent's and its mutexes may be locked by threads that are gone.
+pub(crate) struct Confined<T> {
+    process: &'static Process,
+    value: ManuallyDrop<T>,
+}
+
+impl<T> Confined<T> {
+    pub fn new(process: &'static Process, value: T) -> Self {
+        Confined { process, value: ManuallyDrop::new(value) }
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.process.is_current().then_some(&self.value)
+    }
+
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        self.process.is_current().then_some(&mut self.value)
+    }
+}
+
+impl<T> Drop for Confined<T> {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            // SAFETY: this is the only place that drops the value, and nothing reads it afterwards.
+            unsafe { ManuallyDrop::drop(&mut self.value) }
+        }
+    }
+}
+
+/// Blocks this thread on one of this crate's futures, even on a thread of some async runtime.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    pollster::block_on(tokio::task::coop::unconstrained(work))
+}
+
+#[cfg(unix)]
+fn watch_fork_and_exit() -> Result<()> {
+    use std::sync::atomic::AtomicBool;
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+
+    extern "C" fn in_forked_child() {
+        CURRENT.store(std::ptr::null_mut(), Ordering::Release);
+    }
+
+    // Racing threads may each register the handlers, which do no harm when run twice.
+    if !WATCHING.load(Ordering::Acquire) {
+        // SAFETY: the fork handler is one atomic store, which is async-signal-safe, and neither unwinds.
+        let failed = unsafe {
+            libc::pthread_atfork(None, None, Some(in_forked_child)) != 0 || libc::atexit(exit::at_exit) != 0
+        };
+        if failed {
+            return Err(Error::unreachable("cannot register the fork and exit handlers"));
+        }
+        WATCHING.store(true, Ordering::Release);
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! A store's URL taken apart. Stores take the options they know; any left over is an error.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::config::parse_duration;
+use crate::error::{Error, Result};
+
+const MAX_URL_BYTES: usize = 64 * 1024;
+const ENCODE_HINT: &str = "if the password contains / ? or #, write them as %2F %3F %23";
+
+/// One server of a URL. `name` is a host name, an IP address without brackets, or a socket path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub name: String,
+    pub port: Option<u16>,
+}
+
+impl Host {
+    fn parse(text: &str) -> Result<Host> {
+        // The text is not echoed: with a stray character in it, it may be half a password.
+        let bad = |cause| Error::config(format!("the URL has a bad host or port ({cause}); {ENCODE_HINT}"));
+        let url = Url::parse(&format!("host://{}", text.trim())).map_err(bad)?;
+        let name = url.host_str().ok_or_else(|| bad(url::ParseError::EmptyHost))?;
+        Ok(Host { name: decode("host", name.trim_matches(['[', ']']))?, port: url.port() })
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.contains(':') { write!(f, "[{}]", self.name) } else { f.write_str(&self.name) }?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+/// Every part is percent-decoded. It has no `Debug`, because it holds secrets.
+#[derive(Default)]
+pub(crate) struct StoreUrl {
+    /// Lower case, with any `+driver` suffix.
+    pub scheme: String,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub hosts: Vec<Host>,
+    /// Empty, or starting with `/`.
+    pub path: String,
+    /// Text to blank out of drivers' messages, besides the password.
+    pub secrets: Vec<String>,
+    pub options: BTreeMap<String, String>,
+}
+
+impl StoreUrl {
+    pub fn parse(text: &str) -> Result<StoreUrl> {
+        if text.len() > MAX_URL_BYTES || text.contains(char::is_control) {
+            return Err(Error::config(
+                "the URL is over 64 KiB, or has a line break or control character in it",
+            ));
+        }
+        let is_scheme = |scheme: &str| {
+            scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+                && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        };
+        let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) else {
+            return Err(Error::config(
+                "the URL must start with a scheme, as in postgres://user@host/db or file:///path/to/folder, \
+                 with no quotes around it",
+            ));
+        };
+
+        // `Url` knows neither host lists nor a user without a host, so the hosts are lifted out first.
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let url = Url::parse(&format!("store://{login}@host{tail}"))
+            .map_err(|cause| Error::config(format!("the URL is malformed: {cause}")))?;
+        if url.fragment().is_some() {
+            return Err(Error::config(format!("the URL contains a #; {ENCODE_HINT}")));
+        }
+        let before_values = tail.split('=').next().unwrap_or_default();
+        let cut_in_password = authority.contains(':') && !authority.contains('@') && url.path().contains('@');
+        if !authority.is_empty() && (before_values.contains('@') || cut_in_password) {
+            return Err(Error::config(format!("the URL has an @ after its host; {ENCODE_HINT}")));
+        }
+
+        let present = |part: &&str| !part.is_empty();
+        Ok(StoreUrl {
+            scheme: scheme.to_ascii_lowercase(),
+            user: Some(url.username()).filter(present).map(|user| decode("user", user)).transpose()?,
+            password: url.password().map(|password| decode("password", password)).transpose()?,
+            hosts: hosts.split(',').filter(present).map(Host::parse).collect::<Result<_>>()?,
+            path: decode("path", url.path())?,
+            secrets: Vec::new(),
+            options: parse_options(url.query().unwrap_or_default())?,
+        })
+    }
+
+    /// The URL without its password or options, for messages.
+    pub fn label(&self) -> String {
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
+        format!("{}://{user}{}{}", self.scheme, hosts.join(","), self.path)
+    }
+
+    pub fn take(&mut self, option: &str) -> Option<String> {
+        self.options.remove(option)
+    }
+
+    pub fn take_duration(&mut self, option: &str) -> Result<Option<Duration>> {
+        self.take(option).map(|text| parse_duration(option, &text)).transpose()
+    }
+
+    pub fn take_count(&mut self, option: &str, least: usize) -> Result<Option<usize>> {
+        let parse = |text: String| {
+            text.parse().ok().filter(|count| *count >= least).ok_or_else(|| {
+                Error::config(format!("{option} must be a whole number of at least {least}, not {text:?}"))
+            })
+        };
+        self.take(option).map(parse).transpose()
+    }
+
+    pub fn take_flag(&mut self, option: &str) -> Result<Option<bool>> {
+        let parse = |text: String| match text.to_ascii_lowercase().as_str() {
+            "true" | "1" | "yes" | "on" => Ok(true),
+            "false" | "0" | "no" | "off" => Ok(false),
+            _ => Err(Error::config(format!("{option} must be true or false, not {text:?}"))),
+        };
+        self.take(option).map(parse).transpose()
+    }
+
+    pub fn refuse_unknown_options(&self) -> Result<()> {
+        match self.options.keys().next() {
+            Some(option) => Err(Error::config(format!("unknown option {option:?} for {}://", self.scheme))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A `+` stays a `+`, as in libpq: it is far more often part of a password or signature than a space.
+fn parse_options(query: &str) -> Result<BTreeMap<String, String>> {
+    let mut options = BTreeMap::new();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (option, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let (option, value) = (decode("options", option)?, decode("options", value)?);
+        if options.insert(option.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
+            return Err(Error::config(format!("option {option:?} is given twice, with different values")));
+        }
+    }
+    Ok(options)
+}
+
+fn decode(part: &str, text: &str) -> Result<String> {
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => {
+            Err(Error::config(format!("a %-escape in the URL's {part} is not text; write a plain % as %25")))
+        }
+    }
+}

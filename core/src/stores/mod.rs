@@ -1,0 +1,48 @@
+//! The only list of stores.
+
+#[cfg(feature = "memory")]
+pub(crate) mod memory;
+
+use crate::config::Settings;
+use crate::engine::Target;
+use crate::error::{Error, Result};
+use crate::store_url::StoreUrl;
+
+/// Blanking out anything shorter would garble messages, and no driver repeats a password by design.
+const SHORTEST_SECRET: usize = 4;
+
+/// Checks a URL in full, without any I/O.
+pub(crate) fn target(text: &str) -> Result<Target> {
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    if text.is_empty() {
+        return Err(Error::config("the URL is empty; give one such as postgres://user@host/db, or local://"));
+    }
+    let mut url = StoreUrl::parse(text)?;
+    let mut settings = Settings::take_from(&mut url)?;
+
+    macro_rules! store {
+        ($feature:literal, $configure:path) => {{
+            #[cfg(not(feature = $feature))]
+            return Err(Error::unsupported(concat!("this build lacks the Cargo feature `", $feature, "`")));
+            #[cfg(feature = $feature)]
+            $configure(&mut url, &mut settings)?
+        }};
+    }
+    // SQLAlchemy names its driver after a `+`.
+    let scheme = url.scheme.split('+').next().unwrap_or_default().to_owned();
+    let open = match scheme.as_str() {
+        "memory" => store!("memory", memory::configure),
+        _ => {
+            return Err(Error::config(format!(
+                "unknown store {scheme:?}; use postgres, mysql, mariadb, redis, cassandra, scylla, zookeeper, \
+                 azure, file, local or memory"
+            )));
+        }
+    };
+    url.refuse_unknown_options()?;
+
+    let label = url.label();
+    let secrets =
+        url.secrets.into_iter().chain(url.password).filter(|secret| secret.len() >= SHORTEST_SECRET);
+    Ok(Target { label, secrets: secrets.collect(), settings, open })
+}
