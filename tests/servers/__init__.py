@@ -1,0 +1,38 @@
+"""Real, throwaway servers on loopback, for tests that need one to themselves.
+
+    with servers.Postgres(settings={"max_connections": 20}) as postgres:
+        use(postgres.url)
+        postgres.kill()
+        postgres.start()
+
+`tests/stores` is the command line, which also starts the servers that tests share.
+"""
+
+from .azurite import Azurite
+from .base import Server
+from .cassandra import Cassandra, CassandraCluster
+from .cluster import Cluster
+from .host import ServerError, has_ipv6
+from .mysql import MariaDB, MySQL
+from .pgbouncer import PgBouncer
+from .postgres import Postgres, Standby
+from .redis import Redis
+from .zookeeper import ZooKeeper, ZooKeeperCluster
+
+__all__ = [
+    "Azurite",
+    "Cassandra",
+    "CassandraCluster",
+    "Cluster",
+    "MariaDB",
+    "MySQL",
+    "PgBouncer",
+    "Postgres",
+    "Redis",
+    "Server",
+    "ServerError",
+    "Standby",
+    "ZooKeeper",
+    "ZooKeeperCluster",
+    "has_ipv6",
+]

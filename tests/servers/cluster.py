@@ -1,0 +1,67 @@
+"""Several nodes that start and end together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from .base import Server, share_certificate
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Node = TypeVar("Node", bound=Server)
+
+HOSTS = ("127.0.0.1", "127.0.0.2", "127.0.0.3")
+
+
+class Cluster(Generic[Node]):
+    """`with` starts every node. Each of `nodes` can then be killed and started alone."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = list(nodes)
+        first, *others = self.nodes
+        for node in others:
+            node.password = first.password
+            if node.tls:
+                share_certificate(first, node)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        """The URL that names every node."""
+        first = self.nodes[0]
+        return first.url.replace(first.address, ",".join(node.address for node in self.nodes))
+
+    @property
+    def ca_file(self) -> Path | None:
+        """The authority that signed every node's certificate, with `tls`."""
+        return self.nodes[0].ca_file
+
+    def start(self) -> None:
+        """Start the nodes that are down, and wait until all serve."""
+        for node in self.nodes:
+            node.launch()
+        for node in self.nodes:
+            node.wait()
+
+    def kill(self) -> None:
+        """SIGKILL every node, and keep the data."""
+        for node in self.nodes:
+            node.kill()
+
+    def close(self) -> None:
+        """End every node and delete its data."""
+        for node in self.nodes:
+            node.close()

@@ -1,0 +1,162 @@
+"""Installs the servers and tools that are missing."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from .host import ServerError, cache_dir, exclusive, run
+
+MYSQL_VERSION = "8.4"
+CASSANDRA_VERSION = "5.0.9"
+AZURITE_VERSION = "3.35.0"
+
+_JAVA = "openjdk-17-jre-headless"
+_DEBIAN = {
+    "postgres": ["postgresql"],
+    "pgbouncer": ["pgbouncer"],
+    "mysql": [],
+    # The core packages have the programs and no system service.
+    "mariadb": ["mariadb-server-core", "mariadb-client-core"],
+    "redis": ["redis-server"],
+    "zookeeper": [_JAVA, "libzookeeper-java"],
+    "cassandra": [_JAVA],
+    "azure": [],
+    "php": ["php-cli", "php-pgsql", "php-mysql"],
+    "faketime": ["libfaketime", "faketime"],
+}
+NAMES = list(_DEBIAN)
+
+# These packages each bring a system service of the same name.
+_SERVICES = {"postgresql", "pgbouncer", "redis-server"}
+
+# Exit status 101 from policy-rc.d is Debian's way to forbid starting services.
+_APT = """
+set -e
+policy=/usr/sbin/policy-rc.d
+if [ ! -e $policy ]; then
+    trap 'rm -f $policy' EXIT
+    trap 'exit 1' HUP INT TERM
+    printf '#!/bin/sh\\nexit 101\\n' >$policy
+    chmod 755 $policy
+fi
+export DEBIAN_FRONTEND=noninteractive
+apt-get update -qq
+apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=600 {packages}
+for service in {services}; do
+    if [ -d /run/systemd/system ]; then
+        systemctl disable --now $service
+    else
+        update-rc.d $service disable || true
+    fi
+done
+"""
+
+_POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>crosslock</groupId><artifactId>cassandra</artifactId><version>0</version>
+  <dependencies><dependency>
+    <groupId>org.apache.cassandra</groupId><artifactId>cassandra-all</artifactId>
+    <version>{CASSANDRA_VERSION}</version>
+  </dependency></dependencies>
+</project>
+"""
+
+
+def install(names: Iterable[str]) -> None:
+    """Install whatever `names` need and the machine lacks."""
+    names = list(names)
+    downloads = [name for name in names if name in _DOWNLOADS]
+    tools = ["openssl", *(_DOWNLOADS[name][1] for name in downloads if not _downloaded(name))]
+    absent = [tool for tool in tools if not shutil.which(tool)]
+    if "micromamba" in absent:
+        raise ServerError(
+            "MySQL is not in Debian and comes from conda-forge: put micromamba on PATH, "
+            "or set CROSSLOCK_TEST_MYSQL to the URL of a server of yours"
+        )
+    packages = {package for name in names for package in _DEBIAN[name]}
+    packages.update("maven" if tool == "mvn" else tool for tool in absent)
+    if not _missing(packages) and all(map(_downloaded, downloads)):
+        return
+    with exclusive(cache_dir()):
+        _apt(_missing(packages))
+        for name in downloads:
+            _download(name)
+
+
+def home(name: str) -> Path:
+    """The folder of a server that does not come from Debian."""
+    return cache_dir() / f"{name}-{_DOWNLOADS[name][0]}"
+
+
+def java() -> Path:
+    """Debian's Java 17: the one on PATH may be too new for Cassandra."""
+    for path in Path("/usr/lib/jvm").glob("java-17-openjdk-*/bin/java"):
+        return path
+    raise ServerError(f"{_JAVA} is not installed")
+
+
+def _missing(packages: set[str]) -> list[str]:
+    if not packages:
+        return []
+    listing = run(["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n"])
+    present = set(listing.splitlines())
+    return sorted(package for package in packages if f"{package} installed" not in present)
+
+
+def _apt(packages: list[str]) -> None:
+    if not packages:
+        return
+    wanted = shlex.join(packages)
+    sudo = ["sudo"] if os.geteuid() else []
+    if sudo and not shutil.which("sudo"):
+        raise ServerError(f"there is no sudo; as root, run: apt-get install {wanted}")
+    print(f"installing {wanted}", file=sys.stderr)
+    script = _APT.format(packages=wanted, services=shlex.join(_SERVICES.intersection(packages)))
+    run([*sudo, "sh", "-c", script], timeout=1800)
+
+
+def _downloaded(name: str) -> bool:
+    return (home(name) / ".complete").exists()
+
+
+def _download(name: str) -> None:
+    if _downloaded(name):
+        return
+    folder = home(name)
+    print(f"installing {folder}", file=sys.stderr)
+    shutil.rmtree(folder, ignore_errors=True)
+    _DOWNLOADS[name][2](folder)
+    (folder / ".complete").touch()
+
+
+def _mysql(folder: Path) -> None:
+    create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(folder)]
+    packages = [f"mysql-server={MYSQL_VERSION}", f"mysql-client={MYSQL_VERSION}"]
+    run([*create, "--override-channels", "--channel=conda-forge", *packages], timeout=1800)
+
+
+def _cassandra(folder: Path) -> None:
+    folder.mkdir()
+    (folder / "pom.xml").write_text(_POM)
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+    options = ["-DoutputDirectory=lib", "-DincludeScope=runtime"]
+    run(["mvn", "--batch-mode", "--quiet", goal, *options], cwd=folder, timeout=1800)
+
+
+def _azurite(folder: Path) -> None:
+    folder.mkdir()
+    options = ["--prefix", str(folder), "--no-audit", "--no-fund", "--ignore-scripts"]
+    run(["npm", "install", *options, f"azurite@{AZURITE_VERSION}"], cwd=folder, timeout=1800)
+
+
+# For each: its version, the tool that fetches it, and how.
+_DOWNLOADS: dict[str, tuple[str, str, Callable[[Path], None]]] = {
+    "mysql": (MYSQL_VERSION, "micromamba", _mysql),
+    "cassandra": (CASSANDRA_VERSION, "mvn", _cassandra),
+    "azure": (AZURITE_VERSION, "npm", _azurite),
+}
