@@ -73,6 +73,8 @@ mod store;
 mod store_url;
 mod stores;
 mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use client::{Client, connect};
 pub use default_client::{configure, lock};

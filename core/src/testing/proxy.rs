@@ -1,0 +1,276 @@
+//! A TCP proxy that fails on request.
+
+use std::fmt;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinHandle;
+
+use super::faults::{Blow, Direction, Faults};
+use crate::clock::{Moment, sleep_until};
+use crate::error::{Error, Result};
+use crate::process::{Confined, Process, block_on};
+use crate::sync::{locked, until};
+
+const BACKLOG: u32 = 1024;
+const READ_BYTES: usize = 16 * 1024;
+const READS_IN_FLIGHT: usize = 256;
+
+/// Stands between a client and a store, on a free port of 127.0.0.1, to show what an outage does to your code.
+///
+/// It runs on crosslock's background thread, and stops when dropped. In a forked child its methods do nothing.
+pub struct Proxy {
+    port: u16,
+    inner: Confined<Inner>,
+}
+
+struct Inner {
+    process: &'static Process,
+    network: Arc<Network>,
+    door: Mutex<Door>,
+}
+
+enum Door {
+    Open(JoinHandle<()>),
+    /// Bound but not listening, which refuses connections and keeps the port from others.
+    Closed(Option<TcpSocket>),
+}
+
+struct Network {
+    target: String,
+    faults: Mutex<Faults>,
+    changed: Notify,
+}
+
+impl Proxy {
+    /// Starts forwarding to `target`, given as `host:port`.
+    pub fn start(target: &str) -> Result<Proxy> {
+        let is_address = |(host, port): (&str, &str)| {
+            !host.is_empty() && !host.contains(['/', '@']) && port.parse::<u16>().is_ok_and(|port| port > 0)
+        };
+        if !target.rsplit_once(':').is_some_and(is_address) {
+            // Not repeated, since it may be a URL with a password.
+            return Err(Error::config("a proxy's target must be host:port, such as 127.0.0.1:5432"));
+        }
+        let socket = bind(0).map_err(cannot_listen)?;
+        let port = socket.local_addr().map_err(cannot_listen)?.port();
+        let process = Process::current()?;
+        let network =
+            Arc::new(Network { target: target.into(), faults: Mutex::default(), changed: Notify::new() });
+        let inner = Inner { process, network, door: Mutex::new(Door::Closed(Some(socket))) };
+        let proxy = Proxy { port, inner: Confined::new(process, inner) };
+        proxy.reopen().map(|()| proxy)
+    }
+
+    /// The port on 127.0.0.1 to connect to. It never changes.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Resets every connection and refuses new ones, as a server that is down does.
+    pub fn close(&self) {
+        let Some(inner) = self.inner.get() else { return };
+        let mut door = locked(&inner.door);
+        if let Door::Open(accepting) = &mut *door {
+            accepting.abort();
+            drop(block_on(accepting));
+            *door = Door::Closed(bind(self.port).ok());
+            inner.network.reset();
+        }
+    }
+
+    /// Accepts connections again after [`Proxy::close`].
+    pub fn reopen(&self) -> Result<()> {
+        let Some(inner) = self.inner.get() else { return Ok(()) };
+        let mut door = locked(&inner.door);
+        if let Door::Closed(socket) = &mut *door {
+            let _context = inner.process.runtime.enter();
+            let socket = socket.take().map_or_else(|| bind(self.port), Ok);
+            let listener = socket.and_then(|socket| socket.listen(BACKLOG)).map_err(cannot_listen)?;
+            *door = Door::Open(tokio::spawn(inner.network.clone().accept(listener)));
+        }
+        Ok(())
+    }
+
+    /// Passes nothing in either direction, not even a disconnection, as a broken network does.
+    pub fn freeze(&self) {
+        self.change(|faults| faults.set_silent(true));
+    }
+
+    /// Delivers what was held up since [`Proxy::freeze`], and carries on.
+    pub fn unfreeze(&self) {
+        self.change(|faults| faults.set_silent(false));
+    }
+
+    /// For crosslock's own suites, with no promise of compatibility. `WAY` is `up` (to the server), `down` or `both`.
+    ///
+    /// - `silence WAY` holds data up, and `delay WAY DURATION` adds latency.
+    /// - `strand` silences the connections that exist, and `reset` resets them; new ones work.
+    /// - `cut-after-request [SKIP [TEXT]]` sets a trap: the next request is forwarded, and its connection is cut
+    ///   before any reply. A request is one read from a client. Only those that contain `TEXT` count, and
+    ///   the first `SKIP` are spared.
+    /// - `swallow-reply [SKIP [TEXT]]` is the same trap, but the connection stays and never replies again.
+    /// - `heal` ends silence, delay and stranding, and removes the trap.
+    /// - `count` gives `connections` (ever), `open`, `most-open`, `requests`, `bytes WAY` or `traps` (unsprung).
+    #[doc(hidden)]
+    pub fn fault(&self, command: &str) -> Result<u64> {
+        self.change(|faults| faults.obey(command)).unwrap_or(Ok(0))
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> Option<T> {
+        self.inner.get().map(|inner| inner.network.change(change))
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Door::Open(accepting) = &*locked(&self.door) {
+            accepting.abort();
+        }
+        self.network.reset();
+    }
+}
+
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").field("port", &self.port).finish_non_exhaustive()
+    }
+}
+
+fn bind(port: u16) -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
+    Ok(socket)
+}
+
+fn cannot_listen(cause: io::Error) -> Error {
+    Error::refused(format!("the proxy cannot listen on 127.0.0.1: {cause}"))
+}
+
+impl Network {
+    fn change<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> T {
+        let result = change(&mut locked(&self.faults));
+        self.changed.notify_waiters();
+        result
+    }
+
+    fn reset(&self) {
+        self.change(|faults| faults.reset_up_to = faults.accepted);
+    }
+
+    async fn until(&self, is_so: impl Fn(&mut Faults) -> bool) {
+        until(&self.changed, || is_so(&mut locked(&self.faults)).then_some(())).await;
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let Ok((client, _)) = listener.accept().await else {
+                // Out of descriptors, which would otherwise spin.
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let mut faults = locked(&self.faults);
+            faults.accepted += 1;
+            faults.open += 1;
+            faults.most_open = faults.most_open.max(faults.open);
+            let link =
+                Link { network: self.clone(), number: faults.accepted, is_deaf: AtomicBool::new(false) };
+            tokio::spawn(link.serve(client));
+        }
+    }
+}
+
+/// One client's connection, and its counterpart to the server.
+struct Link {
+    network: Arc<Network>,
+    number: u64,
+    is_deaf: AtomicBool,
+}
+
+impl Link {
+    async fn serve(self, mut client: TcpStream) {
+        let ended_in_order = tokio::select! {
+            biased;
+            () = self.network.until(|faults| self.number <= faults.reset_up_to) => false,
+            outcome = self.relay(&mut client) => outcome.is_ok(),
+        };
+        if !ended_in_order {
+            drop(client.set_zero_linger());
+        }
+        locked(&self.network.faults).open -= 1;
+    }
+
+    async fn relay(&self, client: &mut TcpStream) -> io::Result<()> {
+        self.until_it_passes(Direction::Up).await;
+        let mut server = TcpStream::connect(&self.network.target).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let up = self.pump(Direction::Up, from_client, to_server);
+        tokio::try_join!(up, self.pump(Direction::Down, from_server, to_client)).map(drop)
+    }
+
+    async fn until_it_passes(&self, direction: Direction) {
+        self.network.until(|faults| faults.passes(self.number, direction)).await;
+    }
+
+    /// Reading and writing run apart, so that a delay adds latency without limiting the rate.
+    /// The end of the stream, and its failure, travel like data.
+    async fn pump(
+        &self,
+        direction: Direction,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+    ) -> io::Result<()> {
+        let (sender, mut in_flight) = mpsc::channel(READS_IN_FLIGHT);
+        let read = async move {
+            let mut buffer = vec![0; READ_BYTES];
+            loop {
+                let data = from.read(&mut buffer).await.map(|length| buffer[..length].to_vec());
+                let is_last = data.as_ref().map_or(true, Vec::is_empty);
+                let due = Moment::now() + locked(&self.network.faults).lane(direction).delay;
+                if sender.send((due, data)).await.is_err() || is_last {
+                    return Ok(());
+                }
+            }
+        };
+        let write = async {
+            while let Some((due, data)) = in_flight.recv().await {
+                sleep_until(due).await;
+                self.until_it_passes(direction).await;
+                if direction == Direction::Down && self.is_deaf.load(Ordering::Relaxed) {
+                    continue;
+                }
+                match data? {
+                    data if data.is_empty() => to.shutdown().await?,
+                    data => self.forward(direction, &data, &mut to).await?,
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(read, write).map(drop)
+    }
+
+    async fn forward(&self, direction: Direction, data: &[u8], to: &mut WriteHalf<'_>) -> io::Result<()> {
+        let blow = {
+            let mut faults = locked(&self.network.faults);
+            let lane = faults.lane(direction);
+            (lane.bytes, lane.reads) = (lane.bytes + data.len() as u64, lane.reads + 1);
+            (direction == Direction::Up).then(|| faults.blow_for(data)).flatten()
+        };
+        self.is_deaf.fetch_or(blow.is_some(), Ordering::Relaxed);
+        match to.write_all(data).await {
+            Ok(()) if blow == Some(Blow::Cut) => Err(io::ErrorKind::ConnectionReset.into()),
+            // The pump that reads from that side reports its failure, if the network lets it through.
+            _ => Ok(()),
+        }
+    }
+}
