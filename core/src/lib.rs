@@ -66,6 +66,7 @@ mod keeper;
 mod lock;
 mod process;
 mod queue;
+mod recipes;
 #[cfg(test)]
 mod simulation;
 mod stamp;
@@ -82,3 +83,6 @@ pub use error::{Error, Result};
 pub use held::Held;
 pub use inspect::{ForceRelease, Holder, force_release, holder, holders};
 pub use lock::Lock;
+pub use recipes::leases::{Leases, leases};
+pub use recipes::lock_all::{HeldAll, lock_all};
+pub use recipes::slots::{instance_id, semaphore};

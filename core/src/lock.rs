@@ -72,7 +72,7 @@ impl Subject<Held> for OneName {
         Box::pin(async move {
             let began = Moment::now();
             loop {
-                let held = take(&engine, &self.0, &terms, deadline).await?;
+                let held = take(&engine, &self.0, &self.0, &terms, deadline).await?;
                 if deliver(&held, &terms, began) {
                     return Ok(held);
                 }
@@ -81,14 +81,16 @@ impl Subject<Held> for OneName {
     }
 }
 
-/// Waits for one name. The hold is renewed from its grant on, however long it takes to reach [`deliver`].
+/// Waits for `lock_name`, which the caller knows as `name`. The hold is renewed from its grant on,
+/// however long it takes to reach [`deliver`].
 pub(crate) fn take(
     engine: &Arc<Engine>,
     name: &Arc<str>,
+    lock_name: &Arc<str>,
     terms: &Terms,
     deadline: Moment,
 ) -> impl Future<Output = Result<Held>> + Send + use<> {
-    let mut request = engine.request(name, terms.ttl);
+    let mut request = engine.request(lock_name, terms.ttl);
     (request.metadata, request.is_instance_id) = (terms.metadata.clone(), terms.is_instance_id);
     let name = name.clone();
     engine.run(
@@ -169,10 +171,11 @@ impl<G: Send + 'static> Lock<G> {
             engine.process.confine(self.subject.clone().acquire(engine, self.terms, deadline)).await
         };
         result.await.map_err(|error| {
+            let name = error.name().unwrap_or(name).to_owned();
             if matches!(error, Error::Timeout { .. }) {
-                events::timed_out(&client.target().label, name, began.elapsed());
+                events::timed_out(&client.target().label, &name, began.elapsed());
             }
-            client.target().explain("take", Some(name), error)
+            client.target().explain("take", Some(&name), error)
         })
     }
 

@@ -18,3 +18,9 @@ pub(crate) fn process() -> Option<&'static Process> {
 pub(crate) fn elapsed() -> Option<Duration> {
     ACTIVE.get().map(|(_, start)| start.elapsed())
 }
+
+/// Settings for a property test that runs the same cases every time.
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,5 +1,7 @@
 //! The only list of stores.
 
+#[cfg(feature = "file")]
+mod file;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
 
@@ -31,6 +33,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     // SQLAlchemy names its driver after a `+`.
     let scheme = url.scheme.split('+').next().unwrap_or_default().to_owned();
     let open = match scheme.as_str() {
+        "file" | "local" => store!("file", file::configure),
         "memory" => store!("memory", memory::configure),
         _ => {
             return Err(Error::config(format!(

@@ -1,0 +1,170 @@
+//! Several locks as one: all or none.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::config::check_name;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::held::Held;
+use crate::keeper::retrying;
+use crate::lock::{Lock, Subject, Terms, deliver, take};
+use crate::process::block_on;
+
+const MAX_NAMES: usize = 10_000;
+
+impl Client {
+    /// All of `names` or none, under one timeout. Every caller takes them in the same order, that of their
+    /// store keys, so overlapping sets cannot deadlock. There can be 1 to 10,000 names; repeats count once.
+    pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock<HeldAll> {
+        Lock::new(Some(self.clone()), Names::new(names))
+    }
+}
+
+/// [`Client::lock_all`] on the default store.
+pub fn lock_all(names: impl IntoIterator<Item: AsRef<str>>) -> Lock<HeldAll> {
+    Lock::new(None, Names::new(names))
+}
+
+struct Names(Vec<Arc<str>>);
+
+impl Names {
+    fn new(names: impl IntoIterator<Item: AsRef<str>>) -> Names {
+        // One more than the limit is enough to refuse, even if the iterator has no end.
+        Names(names.into_iter().take(MAX_NAMES + 1).map(|name| name.as_ref().into()).collect())
+    }
+
+    async fn take_all(
+        self: Arc<Self>,
+        engine: Arc<Engine>,
+        terms: Terms,
+        deadline: Moment,
+    ) -> Result<HeldAll> {
+        let prefixed: Vec<_> = self.0.iter().map(|name| engine.prefixed(name)).collect();
+        let keys = retrying!(engine, engine.store.exact_keys(&prefixed))?;
+        let mut names_by_key = BTreeMap::<_, Vec<_>>::new();
+        for (key, name) in keys.into_iter().zip(&self.0) {
+            names_by_key.entry(key).or_default().push(name.clone());
+        }
+
+        let mut all = HeldAll { holds: Vec::new(), by_name: BTreeMap::new() };
+        for names in names_by_key.into_values() {
+            match take(&engine, &names[0], &names[0], &terms, deadline).await {
+                Ok(held) => all.holds.push(held),
+                Err(error) => {
+                    // With a working store, the others are free again by the time the caller hears of this.
+                    if !matches!(error, Error::Store { .. }) {
+                        drop(all.release().await);
+                    }
+                    return Err(error.named(&names[0]));
+                }
+            }
+            all.by_name.extend(names.into_iter().map(|name| (name, all.holds.len() - 1)));
+        }
+        Ok(all)
+    }
+}
+
+impl Subject<HeldAll> for Names {
+    fn name(&self) -> &str {
+        self.0.first().map_or("", |name| name)
+    }
+
+    fn check(&self) -> Result<()> {
+        if !(1..=MAX_NAMES).contains(&self.0.len()) {
+            let problem = if self.0.is_empty() { "the list is empty" } else { "there are more" };
+            return Err(Error::config(format!("lock_all takes 1 to {MAX_NAMES} names, and {problem}")));
+        }
+        self.0.iter().try_for_each(|name| check_name(name))
+    }
+
+    fn acquire(
+        self: Arc<Self>,
+        engine: Arc<Engine>,
+        terms: Terms,
+        deadline: Moment,
+    ) -> BoxFuture<'static, Result<HeldAll>> {
+        Box::pin(async move {
+            let began = Moment::now();
+            loop {
+                let (names, each) = (self.clone(), terms.clone());
+                let all = engine.run(move |engine| names.take_all(engine, each, deadline)).await?;
+                // An early one may have been lost during the wait for a later one.
+                if !all.is_lost() && all.holds.iter().all(|held| deliver(held, &terms, began)) {
+                    return Ok(all);
+                }
+            }
+        })
+    }
+}
+
+/// The holds of [`Client::lock_all`]. It is lost if any of them is; dropping it releases them all.
+///
+/// `all["name"]` is the hold of one name, for its fencing token. It panics for a name that was not asked for.
+#[derive(Debug)]
+#[must_use = "the locks are released when this guard is dropped"]
+pub struct HeldAll {
+    holds: Vec<Held>,
+    /// Names that share a store key share a hold.
+    by_name: BTreeMap<Arc<str>, usize>,
+}
+
+impl HeldAll {
+    /// The names, sorted, each once.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(|name| &**name)
+    }
+
+    /// The hold that covers `name`.
+    pub fn get(&self, name: &str) -> Option<&Held> {
+        self.holds.get(*self.by_name.get(name)?)
+    }
+
+    /// Whether any of the holds is lost.
+    pub fn is_lost(&self) -> bool {
+        self.holds.iter().any(Held::is_lost)
+    }
+
+    /// Fails with [`Error::Lost`] unless every lock is still held.
+    pub fn check(&self) -> Result<()> {
+        self.holds.iter().try_for_each(Held::check)
+    }
+
+    /// Resolves to true as soon as one hold is lost, or to false once all are released.
+    pub fn wait_lost(&self) -> impl Future<Output = bool> + Send + use<> {
+        let waits: FuturesUnordered<_> = self.holds.iter().map(Held::wait_lost).collect();
+        waits.any(std::future::ready)
+    }
+
+    /// [`Held::set_max_hold`] for every hold.
+    pub fn set_max_hold(&self, limit: Duration) -> Result<()> {
+        self.holds.iter().try_for_each(|held| held.set_max_hold(limit))
+    }
+
+    /// [`Held::release`] for every hold at once. All are released even if one was lost.
+    pub fn release(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        // Last first, so that a waiter who gets the first finds the rest free.
+        let releases = join_all(self.holds.iter().rev().map(Held::release).collect::<Vec<_>>());
+        async move { releases.await.into_iter().collect() }
+    }
+
+    /// [`HeldAll::release`] for blocking code.
+    pub fn release_blocking(&self) -> Result<()> {
+        block_on(self.release())
+    }
+}
+
+impl Index<&str> for HeldAll {
+    type Output = Held;
+
+    fn index(&self, name: &str) -> &Held {
+        self.get(name).unwrap_or_else(|| panic!("{name:?} is not one of these locks"))
+    }
+}

@@ -1,0 +1,5 @@
+//! What is built on the lock. The keeper knows of none of it.
+
+pub(crate) mod leases;
+pub(crate) mod lock_all;
+pub(crate) mod slots;

@@ -1,0 +1,182 @@
+//! Semaphores and instance ids: the lowest free one of a numbered set of locks. The locks' names are stored data.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use crate::client::Client;
+use crate::clock::Moment;
+use crate::config::check_name;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::held::Held;
+use crate::lock::{Lock, Subject, Terms, deliver, take};
+use crate::store::Key;
+
+/// A semaphore's first waiter waits for every slot at once.
+const MAX_SEMAPHORE_LIMIT: u32 = 1024;
+const MAX_INSTANCE_IDS: u32 = 65_536;
+
+impl Client {
+    /// A lock for up to `limit` holders (1 to 1,024). [`Held::slot`] is the lowest number found free.
+    ///
+    /// Where callers differ in `limit`, the largest wins. Fencing tokens order the holders of one slot.
+    /// Slot 1 is the plain lock `name`, so a lock is a semaphore of one; slot `n` is the lock `name#n`.
+    pub fn semaphore(&self, name: impl AsRef<str>, limit: u32) -> Lock {
+        Lock::new(Some(self.clone()), Slots { name: name.as_ref().into(), limit, kind: Kind::Semaphore })
+    }
+
+    /// The lowest free id from 1 to `limit` (at most 65,536) among the instances of `service`, as [`Held::slot`].
+    ///
+    /// Acquiring it never waits: with all ids taken it fails with [`Error::LimitExceeded`]. Keep the guard for as
+    /// long as the id is in use, and stop using the id if it is lost. Id `n` is the lock `service/n`.
+    pub fn instance_id(&self, service: impl AsRef<str>, limit: u32) -> Lock {
+        Lock::new(Some(self.clone()), Slots { name: service.as_ref().into(), limit, kind: Kind::InstanceId })
+    }
+}
+
+/// [`Client::semaphore`] on the default store.
+pub fn semaphore(name: impl AsRef<str>, limit: u32) -> Lock {
+    Lock::new(None, Slots { name: name.as_ref().into(), limit, kind: Kind::Semaphore })
+}
+
+/// [`Client::instance_id`] on the default store.
+pub fn instance_id(service: impl AsRef<str>, limit: u32) -> Lock {
+    Lock::new(None, Slots { name: service.as_ref().into(), limit, kind: Kind::InstanceId })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Semaphore,
+    InstanceId,
+}
+
+struct Slots {
+    name: Arc<str>,
+    limit: u32,
+    kind: Kind,
+}
+
+impl Slots {
+    fn lock_name(&self, slot: u32) -> Arc<str> {
+        match (self.kind, slot) {
+            (Kind::Semaphore, 1) => self.name.clone(),
+            (Kind::Semaphore, _) => format!("{}#{slot}", self.name).into(),
+            (Kind::InstanceId, _) => format!("{}/{slot}", self.name).into(),
+        }
+    }
+
+    /// `None` if the slot stayed taken until `deadline`.
+    async fn take_slot(
+        &self,
+        engine: &Arc<Engine>,
+        slot: u32,
+        terms: &Terms,
+        deadline: Moment,
+    ) -> Result<Option<Held>> {
+        match take(engine, &self.name, &self.lock_name(slot), terms, deadline).await {
+            Ok(mut held) => {
+                held.slot = Some(slot);
+                Ok(Some(held))
+            }
+            Err(Error::Timeout { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One attempt at each slot, from the lowest.
+    async fn take_lowest_free(&self, engine: &Arc<Engine>, terms: &Terms) -> Result<Option<Held>> {
+        for slot in 1..=self.limit {
+            if let Some(held) = self.take_slot(engine, slot, terms, Moment::now()).await? {
+                return Ok(Some(held));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for all the slots at once. Dropping the other waits gives back any second grant.
+    async fn take_first_freed(&self, engine: &Arc<Engine>, terms: &Terms, deadline: Moment) -> Result<Held> {
+        let mut waits: FuturesUnordered<_> =
+            (1..=self.limit).map(|slot| self.take_slot(engine, slot, terms, deadline)).collect();
+        while let Some(answer) = waits.next().await {
+            if let Some(held) = answer? {
+                return Ok(held);
+            }
+        }
+        Err(self.all_taken())
+    }
+
+    async fn take_semaphore(&self, engine: &Arc<Engine>, terms: &Terms, deadline: Moment) -> Result<Held> {
+        // Waiters line up as for a lock, under a key that no lock can have, so only the first asks the store.
+        let mut place = engine.queue.join(Key::Text(format!("\0{}\0{}", self.limit, self.name).into()));
+        place.wait_turn(deadline, engine.connect_timeout(), engine.timing.slow_reply).await?;
+        place.report_asking();
+        match self.take_lowest_free(engine, terms).await {
+            Ok(Some(held)) => return Ok(held),
+            Ok(None) if deadline.has_passed() => {
+                place.report_taken();
+                return Err(self.all_taken());
+            }
+            Ok(None) => place.report_taken(),
+            Err(fault) if fault.is_retryable() && !deadline.has_passed() => place.report_fault(&fault),
+            Err(error) => return Err(error),
+        }
+        let result = self.take_first_freed(engine, terms, deadline).await;
+        match &result {
+            Err(fault @ Error::Store { .. }) if !deadline.has_passed() => place.report_giving_up(fault),
+            Err(fault @ Error::Store { .. }) => place.report_fault(fault),
+            _ => place.report_asking(),
+        }
+        result
+    }
+
+    fn all_taken(&self) -> Error {
+        match self.kind {
+            Kind::Semaphore => Error::busy().reworded(|_| format!("all {} slots are taken", self.limit)),
+            Kind::InstanceId => Error::limit_exceeded(format!("all {} instance ids are taken", self.limit)),
+        }
+    }
+}
+
+impl Subject<Held> for Slots {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn check(&self) -> Result<()> {
+        check_name(&self.name)?;
+        let most = if self.kind == Kind::Semaphore { MAX_SEMAPHORE_LIMIT } else { MAX_INSTANCE_IDS };
+        if (1..=most).contains(&self.limit) {
+            return Ok(());
+        }
+        Err(Error::config(format!("limit must be from 1 to {most}, not {}", self.limit)).named(&self.name))
+    }
+
+    fn acquire(
+        self: Arc<Self>,
+        engine: Arc<Engine>,
+        mut terms: Terms,
+        deadline: Moment,
+    ) -> BoxFuture<'static, Result<Held>> {
+        terms.is_instance_id = self.kind == Kind::InstanceId;
+        Box::pin(async move {
+            let began = Moment::now();
+            loop {
+                let (slots, each) = (self.clone(), terms.clone());
+                let taking = engine.run(move |engine| async move {
+                    match slots.kind {
+                        Kind::Semaphore => slots.take_semaphore(&engine, &each, deadline).await,
+                        Kind::InstanceId => {
+                            slots.take_lowest_free(&engine, &each).await?.ok_or_else(|| slots.all_taken())
+                        }
+                    }
+                });
+                let held = taking.await?;
+                if deliver(&held, &terms, began) {
+                    return Ok(held);
+                }
+            }
+        })
+    }
+}

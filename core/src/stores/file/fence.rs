@@ -1,0 +1,55 @@
+//! The folder's fence counter: the name of the only file in `.fence`.
+//!
+//! A rename succeeds for one of any number of rivals and needs no lock, so a frozen process holds nobody up.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::os;
+use crate::stamp::{unique_token, unix_time};
+
+pub(super) const FOLDER: &str = ".fence";
+/// Each failed round means that a rival drew a number. After this many the keeper decides whether to go on.
+const ROUNDS: usize = 100;
+
+pub(super) fn draw(locks: &Path) -> io::Result<u64> {
+    let folder = locks.join(FOLDER);
+    for _ in 0..ROUNDS {
+        let Some(last) = read(&folder)? else {
+            create(locks, &folder)?;
+            continue;
+        };
+        // Following the clock keeps tokens rising even when the folder is wiped, as /run is at boot.
+        let next = (last + 1).max(unix_time().as_micros() as u64);
+        match fs::rename(folder.join(last.to_string()), folder.join(next.to_string())) {
+            Err(taken) if taken.kind() == ErrorKind::NotFound => {}
+            renamed => return renamed.and_then(|()| os::sync_folder(&folder)).map(|()| next),
+        }
+    }
+    Err(io::Error::new(ErrorKind::Interrupted, "the counter is contended, or this folder holds other files"))
+}
+
+fn read(folder: &Path) -> io::Result<Option<u64>> {
+    match fs::symlink_metadata(folder) {
+        Err(missing) if missing.kind() == ErrorKind::NotFound => return Ok(None),
+        Ok(found) if !found.is_dir() => return Err(io::Error::other("this is not a folder")),
+        found => found?,
+    };
+    let numbers =
+        fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(numbers.filter(|number| *number < i64::MAX as u64).max())
+}
+
+/// The counter appears whole, by a rename that fails if a rival's is there already.
+fn create(locks: &Path, folder: &Path) -> io::Result<()> {
+    let draft = locks.join(format!("{FOLDER}-{}", unique_token()));
+    fs::create_dir(&draft)?;
+    let placed = fs::File::create_new(draft.join("0"))
+        .and_then(|_| os::share_folder_like(&draft, locks))
+        .and_then(|()| fs::rename(&draft, folder));
+    match placed {
+        Ok(()) => os::sync_folder(locks),
+        Err(cause) => fs::remove_dir_all(&draft).and(if folder.is_dir() { Ok(()) } else { Err(cause) }),
+    }
+}

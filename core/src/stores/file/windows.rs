@@ -1,0 +1,84 @@
+//! Lock files on Windows, where the lock is being the file's only writer.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::os::windows::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::{MAX_STAMP_BYTES, require_lock_content};
+use crate::error::{Error, Result};
+
+const FILE_SHARE_READ: u32 = 0x1;
+const FILE_SHARE_WRITE: u32 = 0x2;
+const FILE_FLAG_OPEN_REPARSE_POINT: u32 = 0x0020_0000;
+const ERROR_SHARING_VIOLATION: i32 = 32;
+
+/// A file that others can read, but neither write to, rename nor remove.
+pub(super) struct LockFile(File);
+
+impl LockFile {
+    pub fn try_take(
+        _folder: &Path,
+        path: &Path,
+        stamp: impl FnOnce() -> String,
+    ) -> io::Result<Option<LockFile>> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false);
+        let mut file =
+            match options.share_mode(FILE_SHARE_READ).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path) {
+                Err(taken) if taken.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => return Ok(None),
+                file => file?,
+            };
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("a lock file must not be a link or a folder"));
+        }
+        require_lock_content(&file)?;
+        file.set_len(0)?;
+        file.rewind()?;
+        // The stamp is only for people to read, so a full disk does not stop the lock.
+        drop(file.write_all(stamp().as_bytes()));
+        Ok(Some(LockFile(file)))
+    }
+
+    /// Nobody can move the file while it is open.
+    pub fn is_at(&self, _path: &Path) -> bool {
+        true
+    }
+
+    pub fn give_up(self, path: &Path) -> bool {
+        drop(self.0.set_len(0));
+        drop(self);
+        // This fails, as it should, if the next holder already has the file.
+        drop(fs::remove_file(path));
+        true
+    }
+
+    pub fn read_if_held(path: &Path) -> io::Result<Option<Vec<u8>>> {
+        let open = |sharing| File::options().read(true).share_mode(sharing).open(path);
+        let mut content = Vec::new();
+        open(FILE_SHARE_READ | FILE_SHARE_WRITE)?.take(MAX_STAMP_BYTES).read_to_end(&mut content)?;
+        if content.is_empty() {
+            return Ok(None);
+        }
+        match open(FILE_SHARE_READ) {
+            Err(held) if held.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(Some(content)),
+            free => free.map(|_| None),
+        }
+    }
+}
+
+/// A new folder inherits its parent's access list.
+pub(super) fn share_folder_like(_folder: &Path, _like: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// Windows has no call for this. After a power cut, tokens rise by following the clock.
+pub(super) fn sync_folder(_folder: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+pub(super) fn user_folder() -> Result<PathBuf> {
+    let home = std::env::home_dir()
+        .ok_or_else(|| Error::config("local:// needs a home folder, and this user has none"))?;
+    Ok(home.join(r"AppData\Local\crosslock"))
+}
