@@ -10,8 +10,10 @@ use crate::error::{Error, Result};
 use crate::lock::{Lock, OneName};
 
 static CONFIGURED: ArcSwapOption<Client> = ArcSwapOption::const_empty();
-/// The client for a value of `CROSSLOCK_URL`, or for its absence.
-static FROM_ENVIRONMENT: ArcSwapOption<(Option<OsString>, Client)> = ArcSwapOption::const_empty();
+/// The clients for the latest values of `CROSSLOCK_URL`, or for its absence, newest first.
+static FROM_ENVIRONMENT: ArcSwapOption<Vec<(Option<OsString>, Client)>> = ArcSwapOption::const_empty();
+/// More than one, because Node's worker threads can each have their own value.
+const REMEMBERED_VALUES: usize = 8;
 
 /// The lock called `name` on the default store: the one given to [`configure`], else the one in
 /// `CROSSLOCK_URL`, else `local://`. The store is looked up at each acquisition.
@@ -33,13 +35,19 @@ pub fn swap_configured(client: Option<Client>) -> Option<Client> {
 
 /// The client of the default store.
 pub fn default_client() -> Result<Client> {
+    default_client_given(|| std::env::var_os("CROSSLOCK_URL"))
+}
+
+/// [`default_client`] for a language that keeps its own copy of the environment.
+pub fn default_client_given(read_variable: impl FnOnce() -> Option<OsString>) -> Result<Client> {
     if let Some(client) = CONFIGURED.load().as_deref() {
         return Ok(client.clone());
     }
-    let variable = std::env::var_os("CROSSLOCK_URL");
+    let variable = read_variable();
     loop {
         let known = FROM_ENVIRONMENT.load();
-        if let Some((_, client)) = known.as_deref().filter(|(value, _)| *value == variable) {
+        let recent = known.as_deref().map_or(&[][..], Vec::as_slice);
+        if let Some((_, client)) = recent.iter().find(|(value, _)| *value == variable) {
             return Ok(client.clone());
         }
         let client = match &variable {
@@ -49,7 +57,9 @@ pub fn default_client() -> Result<Client> {
                 .map_err(|error| error.reworded(|cause| format!("CROSSLOCK_URL: {cause}")))?,
             None => connect("local://")?,
         };
-        let replaced = FROM_ENVIRONMENT.compare_and_swap(&known, Some(Arc::new((variable.clone(), client))));
+        let latest = [(variable.clone(), client)].into_iter().chain(recent.iter().cloned());
+        let latest = Arc::new(latest.take(REMEMBERED_VALUES).collect());
+        let replaced = FROM_ENVIRONMENT.compare_and_swap(&known, Some(latest));
         if variable.is_none() && replaced.as_ref().map(Arc::as_ptr) == known.as_ref().map(Arc::as_ptr) {
             tracing::warn!(
                 target: "crosslock",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub use crate::config::{duration_from_seconds, parse_duration};
-pub use crate::default_client::{default_client, swap_configured};
+pub use crate::default_client::{default_client, default_client_given, swap_configured};
 pub use crate::exit::finish_releases;
 pub use crate::inspect::{Finding, Verdict, examine};
 pub use crate::process::block_on;
