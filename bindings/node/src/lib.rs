@@ -1,1 +1,15 @@
-//! The private addon of the Node package.
+//! The private addon of the Node package. `node/src/native.ts` declares what it exports.
+//!
+//! A function that waits returns an [`operation::Operation`]; one that can only fail returns an
+//! [`outcome::Outcome`]. Each is marked `catch_unwind`, so that no panic reaches Node.
+
+pub mod client;
+pub mod events;
+pub mod guard;
+pub mod inbox;
+pub mod inspect;
+pub mod leases;
+pub mod lock;
+pub mod operation;
+pub mod outcome;
+pub mod thread;

@@ -1,0 +1,222 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+import { inspect, types } from "node:util";
+import * as check from "./arguments";
+import { ConfigError } from "./errors";
+import { Held, HeldAll, type HeldSlot, type Hold, type Work, whileHeld } from "./held";
+import { type ForceReleaseOptions, type Holder, toHolder } from "./holder";
+import { Leases } from "./leases";
+import { type Handle, native, type Operation, type Store, type Terms } from "./native";
+import { call, perform } from "./operation";
+import { HOLD_OPTIONS, type HoldOptions, LOCK_OPTIONS, type LockOptions } from "./options";
+
+type OptionsOrWork<H, T> = LockOptions | Work<H, T> | undefined;
+
+function obtain<T>(
+  given: unknown,
+  allowed: typeof HOLD_OPTIONS,
+  start: (terms?: Terms) => Operation<T>,
+): Promise<T> {
+  const terms = given === undefined ? undefined : check.options(given, allowed);
+  return perform(() => start(terms), true, terms?.signal);
+}
+
+/** Sorts out the arguments `options?, work`, then acquires, works and releases. */
+async function around<H extends Hold, T>(
+  [first, second]: [OptionsOrWork<H, T>?, Work<H, T>?],
+  acquire: (options: LockOptions | undefined) => Promise<H>,
+): Promise<T> {
+  if (typeof first === "function" && second !== undefined) {
+    throw new ConfigError("the options come before the function to run, not after it");
+  }
+  const [options, work] = typeof first === "function" ? [undefined, first] : [first, second];
+  const checkedWork = check.callback("the work to do under the lock", work);
+  return await whileHeld(await acquire(options), checkedWork);
+}
+
+/** Like `around` if there is work to do; otherwise the caller gets the hold. */
+function aroundOrAcquire<H extends Hold, T>(
+  rest: [OptionsOrWork<H, T>?, Work<H, T>?],
+  acquire: (options: LockOptions | undefined) => Promise<H>,
+): Promise<H | T> {
+  const [first] = rest;
+  return typeof first === "function" || rest.length > 1 ? around(rest, acquire) : acquire(first);
+}
+
+/** The way to one store. Make one with `connect` and share it: it owns the connections and the queue. */
+export class Client implements AsyncDisposable {
+  readonly #handle: Handle<"client"> | undefined;
+
+  /** @internal Without a handle, it finds the default store at each call. */
+  constructor(handle?: Handle<"client">) {
+    // A URL here would be taken for the value of CROSSLOCK_URL, and lose to `configure`.
+    if (handle !== undefined && !types.isExternal(handle)) {
+      throw new ConfigError("make a client with connect(url), not with new Client()");
+    }
+    this.#handle = handle;
+  }
+
+  /** @internal */
+  get store(): Store {
+    return this.#handle ?? process.env.CROSSLOCK_URL;
+  }
+
+  /**
+   * Waits for the lock, runs `work` and releases. The lock is not re-entrant.
+   *
+   * @throws {LockTimeout} if others held the lock throughout `timeoutMs`.
+   * @throws {StoreError} if the store did not answer, or refused.
+   * @throws {LockLost} if the lock was lost during the work, unless the work threw first. Its effects stand.
+   */
+  withLock<T>(name: string, work: Work<Held, T>): Promise<T>;
+  withLock<T>(name: string, options: LockOptions | undefined, work: Work<Held, T>): Promise<T>;
+  withLock<T>(name: string, ...rest: [OptionsOrWork<Held, T>?, Work<Held, T>?]): Promise<T> {
+    return around(rest, (options) => this.acquire(name, options));
+  }
+
+  /**
+   * Waits for the lock. Release it with `await using`, or in a `finally` block.
+   *
+   * @throws {LockTimeout} if others held the lock throughout `timeoutMs`.
+   * @throws {StoreError} if the store did not answer, or refused.
+   */
+  async acquire(name: string, options?: LockOptions): Promise<Held> {
+    check.lockName(name);
+    return new Held(
+      name,
+      await obtain(options, LOCK_OPTIONS, (terms) => native.acquire(this.store, name, terms)),
+    );
+  }
+
+  /** One attempt: null if the lock is taken. */
+  async tryAcquire(name: string, options?: HoldOptions): Promise<Held | null> {
+    check.lockName(name);
+    const grant = await obtain(options, HOLD_OPTIONS, (terms) => native.tryAcquire(this.store, name, terms));
+    return grant && new Held(name, grant);
+  }
+
+  /**
+   * Takes all of `names` or none, under one timeout, in an order that cannot deadlock.
+   * With `work` it behaves like `withLock`, and without it like `acquire`.
+   */
+  lockAll<T>(names: Iterable<string>, work: Work<HeldAll, T>): Promise<T>;
+  lockAll<T>(names: Iterable<string>, options: LockOptions | undefined, work: Work<HeldAll, T>): Promise<T>;
+  lockAll(names: Iterable<string>, options?: LockOptions): Promise<HeldAll>;
+  lockAll<T>(names: Iterable<string>, ...rest: [OptionsOrWork<HeldAll, T>?, Work<HeldAll, T>?]) {
+    return aroundOrAcquire(rest, async (options) => {
+      const all = check.lockNames(names);
+      return new HeldAll(
+        await obtain(options, LOCK_OPTIONS, (terms) => native.lockAll(this.store, all, terms)),
+      );
+    });
+  }
+
+  /**
+   * Takes one of `limit` slots: the lowest found free, from 1.
+   * With `work` it behaves like `withLock`, and without it like `acquire`.
+   */
+  semaphore<T>(name: string, limit: number, work: Work<HeldSlot, T>): Promise<T>;
+  semaphore<T>(
+    name: string,
+    limit: number,
+    options: LockOptions | undefined,
+    work: Work<HeldSlot, T>,
+  ): Promise<T>;
+  semaphore(name: string, limit: number, options?: LockOptions): Promise<HeldSlot>;
+  semaphore<T>(name: string, limit: number, ...rest: [OptionsOrWork<HeldSlot, T>?, Work<HeldSlot, T>?]) {
+    return aroundOrAcquire(rest, (options) =>
+      this.#slot(native.semaphore, name, limit, options, LOCK_OPTIONS),
+    );
+  }
+
+  /**
+   * Takes a number from 1 to `limit` that no other instance of `service` has, until it is released or the
+   * process ends. It is the hold's `slot`.
+   *
+   * @throws {LimitExceeded} if all are taken.
+   */
+  instanceId(service: string, limit: number, options?: HoldOptions): Promise<HeldSlot> {
+    return this.#slot(native.instanceId, service, limit, options, HOLD_OPTIONS);
+  }
+
+  async #slot(
+    take: typeof native.semaphore,
+    name: string,
+    limit: number,
+    options: unknown,
+    allowed: typeof HOLD_OPTIONS,
+  ): Promise<HeldSlot> {
+    check.lockName(name);
+    check.count("the limit", limit);
+    const grant = await obtain(options, allowed, (terms) => take(this.store, name, limit, terms));
+    return new Held(name, grant) as HeldSlot;
+  }
+
+  /** The leases of `owner`. They need Cassandra, ZooKeeper, Azure, Redis or memory. */
+  leases(owner: string, ttlMs: number): Leases {
+    return new Leases(this.store, owner, ttlMs);
+  }
+
+  /** Who holds `name`, or null if it is free. */
+  async holder(name: string): Promise<Holder | null> {
+    const found = await perform(() => native.holder(this.store, check.lockName(name)));
+    return found && toHolder(found);
+  }
+
+  /** Every holder on the store, leaving out locks that are known to be outside this client's `lock_prefix`. */
+  async holders(): Promise<Holder[]> {
+    return (await perform(() => native.holders(this.store))).map(toHolder);
+  }
+
+  /**
+   * Takes `name` from its holder, and returns who that was, or null if it was free. The lock is free at once,
+   * while the holder may take a third of its `ttl` to learn of it.
+   *
+   * @throws {StoreError} if the holder has changed, or other locks would go too.
+   */
+  async forceRelease(name: string, options?: ForceReleaseOptions): Promise<Holder | null> {
+    const limits = check.options(options, { holderId: check.text, wholeConnection: check.flag });
+    const broken = await perform(() =>
+      native.forceRelease(this.store, check.lockName(name), limits.holderId, limits.wholeConnection ?? false),
+    );
+    return broken && toHolder(broken);
+  }
+
+  /** Fails this client's waiters, releases its locks and disconnects. An idle client needs no closing. */
+  close(): Promise<void> {
+    return perform(() => native.close(this.store));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** The store's URL, without secrets or options. */
+  toString(): string {
+    return call(() => native.describe(this.store));
+  }
+
+  /** @internal */
+  [inspect.custom](): string {
+    return `Client(${this})`;
+  }
+}
+
+function urlText(url: string | URL): string {
+  return check.text("the store's URL", url instanceof URL ? url.href : url);
+}
+
+/** Makes a client for the store at `url`. There is no I/O until the first lock. */
+export function connect(url: string | URL): Client {
+  return new Client(call(() => native.connect(urlText(url))));
+}
+
+/**
+ * Makes `url` the store of the module-level functions, in all threads, and returns its client.
+ * Locks that are already held stay where they are.
+ */
+export function configure(url: string | URL): Client {
+  return new Client(call(() => native.configure(urlText(url))));
+}
+
+/** @internal */
+export const defaultClient = new Client();

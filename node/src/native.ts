@@ -1,0 +1,91 @@
+/** The addon's exports, as `bindings/node` defines them. They throw a `Failure`: see `operation.ts`. */
+
+declare const kind: unique symbol;
+/** A Rust value that JavaScript can only pass back. */
+export type Handle<Kind extends string> = { readonly [kind]: Kind };
+
+/** A client, or for the default store the value of `CROSSLOCK_URL`. */
+export type Store = Handle<"client"> | string | undefined;
+
+export type Pending = { pending: number };
+export type Operation<T> = T | Pending;
+
+export type Grant = [id: number, ttlMs: number, slot: number | null];
+export type GrantOfAll = [id: number, parts: [name: string, grant: Grant][]];
+
+export interface Terms {
+  timeoutMs?: number | undefined;
+  ttlMs?: number | undefined;
+  maxHoldMs?: number | undefined;
+  metadata?: string | undefined;
+}
+
+export interface NativeHolder {
+  id: string;
+  key: string;
+  name?: string;
+  host?: string;
+  pid?: number;
+  sinceMs?: number;
+  metadata?: string;
+}
+
+export interface NativeEvent {
+  message: string;
+  warn: boolean;
+  event?: string;
+  name?: string;
+  store?: string;
+  waitedMs?: number;
+  heldMs?: number;
+}
+
+export interface Inbox {
+  poll(id: number): Operation<unknown>;
+  takeWoken(): number[];
+  takeEvents(): NativeEvent[] | null;
+  listen(listens: boolean): void;
+  keepAlive(alive: boolean): void;
+}
+
+interface Addon {
+  Inbox: new (onRing: () => void) => Inbox;
+  cancel(id: number): void;
+  exit(): void;
+
+  connect(url: string): Handle<"client">;
+  configure(url: string): Handle<"client">;
+  describe(store: Store): string;
+  close(store: Store): Operation<void>;
+
+  acquire(store: Store, name: string, terms?: Terms): Operation<Grant>;
+  tryAcquire(store: Store, name: string, terms?: Terms): Operation<Grant | null>;
+  lockAll(store: Store, names: string[], terms?: Terms): Operation<GrantOfAll>;
+  semaphore(store: Store, name: string, limit: number, terms?: Terms): Operation<Grant>;
+  instanceId(store: Store, service: string, limit: number, terms?: Terms): Operation<Grant>;
+
+  isLost(id: number): boolean;
+  check(id: number): void;
+  setMaxHold(id: number, limitMs: number): void;
+  waitLost(id: number): Operation<boolean>;
+  fencingToken(id: number): Operation<bigint>;
+  release(id: number): Operation<void>;
+  forget(id: number): void;
+
+  holder(store: Store, name: string): Operation<NativeHolder | null>;
+  holders(store: Store): Operation<NativeHolder[]>;
+  forceRelease(
+    store: Store,
+    name: string,
+    holderId: string | undefined,
+    wholeConnection: boolean,
+  ): Operation<NativeHolder | null>;
+
+  leases(store: Store, owner: string, ttlMs: number): [ttlMs: number, handle: Handle<"leases">];
+  acquireLease(leases: Handle<"leases">, name: string): Operation<void>;
+  renewLease(leases: Handle<"leases">, name: string): Operation<void>;
+  claimLease(leases: Handle<"leases">, name: string): Operation<void>;
+  releaseLease(leases: Handle<"leases">, name: string): Operation<void>;
+}
+
+export const native: Addon = require("./crosslock.node");
