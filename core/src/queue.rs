@@ -77,8 +77,8 @@ impl Place {
         let gave_up = line.gave_up.notified();
         tokio::select! {
             biased;
-            permit = line.turn.acquire() => permit.map_err(|_| Error::closed())?.forget(),
             () = gave_up => return Err(line.fault()),
+            permit = line.turn.acquire() => permit.map_err(|_| Error::closed())?.forget(),
             verdict = line.verdict_at(deadline, first_reply, slow_reply) => return Err(verdict),
         }
         self.has_turn = true;

@@ -78,10 +78,15 @@ impl StoreUrl {
         if url.fragment().is_some() {
             return Err(Error::config(format!("the URL contains a #; {ENCODE_HINT}")));
         }
-        let before_values = tail.split('=').next().unwrap_or_default();
-        let cut_in_password = authority.contains(':') && !authority.contains('@') && url.path().contains('@');
-        if !authority.is_empty() && (before_values.contains('@') || cut_in_password) {
-            return Err(Error::config(format!("the URL has an @ after its host; {ENCODE_HINT}")));
+        // An unescaped password can end up spread over the host, path and options, all of which get shown.
+        let may_have_at =
+            |part: &str| ["user=", "username=", "password="].iter().any(|name| part.starts_with(name));
+        if !authority.is_empty()
+            && tail.split(['?', '&']).any(|part| part.contains('@') && !may_have_at(part))
+        {
+            return Err(Error::config(format!(
+                "the URL has an @ after its host: write it as %40, or {ENCODE_HINT}"
+            )));
         }
 
         let present = |part: &&str| !part.is_empty();
@@ -158,3 +163,6 @@ fn decode(part: &str, text: &str) -> Result<String> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -21,6 +21,7 @@ impl Hold {
         let draw_while_valid = || async {
             self.remaining()?;
             let token = tokio::select! {
+                biased;
                 _ = self.ended() => None,
                 token = self.unless_letting_go(draw) => token,
             };

@@ -112,20 +112,26 @@ impl Slots {
         let mut place = engine.queue.join(Key::Text(format!("\0{}\0{}", self.limit, self.name).into()));
         place.wait_turn(deadline, engine.connect_timeout(), engine.timing.slow_reply).await?;
         place.report_asking();
-        match self.take_lowest_free(engine, terms).await {
-            Ok(Some(held)) => return Ok(held),
-            Ok(None) if deadline.has_passed() => {
+        let began = Moment::now();
+        let has_time = || !deadline.has_passed() && began.elapsed() < engine.connect_timeout();
+        let result = match self.take_lowest_free(engine, terms).await {
+            Ok(Some(held)) => Ok(held),
+            Ok(None) if deadline.has_passed() => Err(self.all_taken()),
+            Ok(None) => {
                 place.report_taken();
-                return Err(self.all_taken());
+                self.take_first_freed(engine, terms, deadline).await
             }
-            Ok(None) => place.report_taken(),
-            Err(fault) if fault.is_retryable() && !deadline.has_passed() => place.report_fault(&fault),
-            Err(error) => return Err(error),
-        }
-        let result = self.take_first_freed(engine, terms, deadline).await;
+            // One attempt does not ride out an outage, but a wait does.
+            Err(fault) if fault.is_retryable() && has_time() => {
+                place.report_fault(&fault);
+                self.take_first_freed(engine, terms, deadline).await
+            }
+            Err(error) => Err(error),
+        };
         match &result {
             Err(fault @ Error::Store { .. }) if !deadline.has_passed() => place.report_giving_up(fault),
             Err(fault @ Error::Store { .. }) => place.report_fault(fault),
+            Err(Error::Timeout { .. }) => place.report_taken(),
             _ => place.report_asking(),
         }
         result

@@ -1,4 +1,10 @@
 //! Runs the queue and the keeper on one thread with paused time, for tests.
+//!
+//! This reaches timings that no real server can be made to hit on demand. The stores are tested on real servers.
+
+mod model;
+mod properties;
+mod scenarios;
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -9,6 +15,21 @@ use crate::process::Process;
 
 thread_local! {
     static ACTIVE: Cell<Option<(&'static Process, Instant)>> = const { Cell::new(None) };
+}
+
+/// Runs `test` with this thread as the process's runtime, and the clock moving only when all tasks wait.
+fn simulate<T>(test: impl AsyncFnOnce() -> T) -> T {
+    fastrand::seed(1);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        ACTIVE.set(Some((Process::on(runtime.handle().clone()), Instant::now())));
+        test().await
+    })
+}
+
+fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
 }
 
 pub(crate) fn process() -> Option<&'static Process> {

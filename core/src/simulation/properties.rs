@@ -1,0 +1,200 @@
+//! The contract under random schedules of callers, cancellations and faults.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use tokio::time::{sleep, timeout};
+
+use super::model::{Fate, Link, Server, assert_nothing_left};
+use super::{ms, seeded, simulate};
+use crate::sync::locked;
+use crate::{Client, Error, Held};
+
+/// One caller's plan, in milliseconds.
+#[derive(Debug, Clone)]
+struct Caller {
+    client: usize,
+    name: &'static str,
+    start: u64,
+    timeout: Option<u64>,
+    /// When its future is dropped, wherever it has got to.
+    cancel: u64,
+    hold: u64,
+    draws_token: bool,
+}
+
+fn callers() -> impl Strategy<Value = Vec<Caller>> {
+    let span = || prop_oneof![0..20u64, 0..3000u64];
+    let cancel = prop_oneof![span(), Just(60_000)];
+    let caller = (
+        0..3usize,
+        prop_oneof![Just("a"), Just("b")],
+        span(),
+        option::of(span()),
+        cancel,
+        span(),
+        any::<bool>(),
+    );
+    let caller = caller.prop_map(|(client, name, start, timeout, cancel, hold, draws_token)| Caller {
+        client,
+        name,
+        start,
+        timeout,
+        cancel,
+        hold,
+        draws_token,
+    });
+    vec(caller, 1..14)
+}
+
+fn fates() -> impl Strategy<Value = Vec<Fate>> {
+    let fate = prop_oneof![
+        4 => (0..5u64, 0..5u64).prop_map(|(there, back)| Fate::Delayed(there, back)),
+        2 => (0..700u64, 0..1500u64).prop_map(|(there, back)| Fate::Delayed(there, back)),
+        1 => Just(Fate::RequestLost),
+        1 => Just(Fate::ReplyLost),
+        1 => Just(Fate::Refused),
+        1 => Just(Fate::Reset),
+    ];
+    vec(fate, 0..40)
+}
+
+/// Every hold ever handed out, in order, with its token.
+type History = Mutex<Vec<(std::sync::Weak<Held>, &'static str, Option<u64>)>>;
+
+async fn call(client: Client, caller: Caller, history: Arc<History>) -> crate::Result<()> {
+    let lock = client.lock(caller.name);
+    let held = Arc::new(caller.timeout.map_or(lock.clone(), |limit| lock.timeout(ms(limit))).await?);
+    assert!(!held.is_lost(), "handed out a lost hold");
+    let index = {
+        let mut history = locked(&history);
+        let rivals = history
+            .iter()
+            .filter(|(_, name, _)| *name == caller.name)
+            .filter_map(|(held, ..)| held.upgrade());
+        assert_eq!(rivals.filter(|rival| rival.check().is_ok()).count(), 0, "two valid holders");
+        history.push((Arc::downgrade(&held), caller.name, None));
+        history.len() - 1
+    };
+    if caller.draws_token {
+        let token = held.fencing_token().await.ok();
+        locked(&history)[index].2 = token;
+    }
+    sleep(ms(caller.hold)).await;
+    let was_lost = held.is_lost();
+    let released = held.release().await;
+    assert!(!was_lost || matches!(released, Err(Error::Lost { .. })), "a silent loss");
+    released
+}
+
+/// Plays the plans and checks what must always hold. Gives the errors that callers saw.
+fn play(callers: Vec<Caller>, fates: [Vec<Fate>; 3]) -> Vec<Error> {
+    simulate(async || {
+        let server = Server::shared();
+        let clients = fates.map(|fates| {
+            let (client, link) = Link::connect(&server, &[]);
+            link.script().next = fates.into();
+            client
+        });
+        let history = Arc::new(History::default());
+        let start = |caller: Caller| {
+            let (client, history) = (clients[caller.client].clone(), history.clone());
+            tokio::spawn(async move {
+                sleep(ms(caller.start)).await;
+                timeout(ms(caller.cancel), call(client, caller, history)).await
+            })
+        };
+        let mut errors = Vec::new();
+        for task in callers.into_iter().map(start).collect::<Vec<_>>() {
+            errors.extend(task.await.unwrap().ok().and_then(Result::err));
+        }
+
+        let mut highest = HashMap::new();
+        for (name, token) in locked(&history).iter().filter_map(|(_, name, token)| Some((*name, (*token)?))) {
+            assert!(
+                highest.insert(name, token).is_none_or(|earlier| earlier < token),
+                "a token did not rise"
+            );
+        }
+        sleep(ms(5000)).await;
+        assert_nothing_left(&server, &clients.each_ref());
+        errors
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn under_any_faults_holds_exclude_losses_show_tokens_rise_and_nothing_stays(
+        callers in callers(), fates in [fates(), fates(), fates()],
+    ) {
+        play(callers, fates);
+    }
+
+    #[test]
+    fn without_faults_the_only_error_is_busy(callers in callers()) {
+        for error in play(callers, Default::default()) {
+            prop_assert!(matches!(error, Error::Timeout { .. }), "{error}");
+        }
+    }
+
+    #[test]
+    fn waiters_of_one_client_are_served_in_order_whoever_gives_up(limits in vec(option::of(0..400u64), 1..30)) {
+        let served = simulate(async || {
+            let (client, _) = Link::connect(&Server::shared(), &[]);
+            let served = Mutex::new(Vec::new());
+            let wait = async |(index, limit): (usize, &Option<u64>)| {
+                if let Ok(_held) = client.lock("a").timeout(ms(limit.unwrap_or(60_000))).await {
+                    locked(&served).push(index);
+                    sleep(ms(20)).await;
+                }
+            };
+            futures_util::future::join_all(limits.iter().enumerate().map(wait)).await;
+            served.into_inner().unwrap()
+        });
+        prop_assert!(served.is_sorted(), "{served:?}");
+        prop_assert!(limits.iter().enumerate().all(|(index, limit)| limit.is_some() || served.contains(&index)));
+    }
+}
+
+/// Each message takes whole milliseconds, so a cancellation at each one falls on every await in turn.
+#[test]
+fn cancelled_at_every_await_the_lock_is_free_at_once_and_nothing_renews() {
+    let scripts: [&[Fate]; 4] = [
+        &[],
+        &[Fate::Reset, Fate::Refused, Fate::Refused],
+        &[Fate::Delayed(1, 600)],
+        &[Fate::Delayed(2, 2), Fate::Reset, Fate::Delayed(2, 2), Fate::Reset, Fate::Reset],
+    ];
+    for (script, has_rival) in scripts.into_iter().flat_map(|script| [(script, false), (script, true)]) {
+        for cancel in (0..80).chain(595..640) {
+            simulate(async || {
+                let server = Server::shared();
+                let ((client, link), (rival, _)) = (Link::connect(&server, &[]), Link::connect(&server, &[]));
+                let blocker = if has_rival { Some(rival.lock("a").await.unwrap()) } else { None };
+                let blocker = tokio::spawn(async move {
+                    timeout(ms(15), async move { blocker?.wait_lost().await.then_some(()) }).await
+                });
+                link.script().then = Fate::Delayed(2, 2);
+                link.script().next.extend(script);
+                let cycle = async {
+                    let held = client.lock("a").await?;
+                    held.fencing_token().await?;
+                    held.release().await
+                };
+                drop(timeout(ms(cancel), cycle).await);
+                drop(blocker.await);
+                // All scripted faults are spent by now or within a few retries; a lease would take 1 s.
+                sleep(ms(if script.len() == 1 { 650 } else { 100 })).await;
+                assert_nothing_left(&server, &[&client, &rival]);
+                let requests = locked(&server).requests;
+                sleep(ms(3000)).await;
+                assert_eq!(locked(&server).requests, requests, "cancelled at {cancel} ms of {script:?}");
+            });
+        }
+    }
+}
