@@ -4,6 +4,8 @@
 mod file;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
+mod tls;
 
 use crate::config::Settings;
 use crate::engine::Target;
