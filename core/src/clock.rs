@@ -59,8 +59,9 @@ fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
 
+/// The clock's reading. It may be called between a fork and an exec.
 #[cfg(unix)]
-fn uptime() -> Duration {
+pub fn uptime() -> Duration {
     #[cfg(any(target_os = "linux", target_os = "android"))]
     const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
     // On macOS this is the one that counts sleep.
@@ -76,7 +77,7 @@ fn uptime() -> Duration {
 
 /// The performance counter behind `Instant` counts sleep on Windows.
 #[cfg(not(unix))]
-fn uptime() -> Duration {
+pub fn uptime() -> Duration {
     static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
     START.elapsed()
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use crate::clock::uptime;
 pub use crate::config::{duration_from_seconds, parse_duration};
 pub use crate::default_client::{default_client, default_client_given, swap_configured};
 pub use crate::exit::finish_releases;
