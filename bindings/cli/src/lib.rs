@@ -1,1 +1,73 @@
-//! The `crosslock` command.
+//! The `crosslock` command. The binary, the Python package and the Node package all call [`main`].
+
+mod arguments;
+mod doctor;
+mod failure;
+mod holders;
+mod output;
+mod run;
+
+use std::env::VarError;
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arguments::{Action, Arguments, Store};
+use clap::CommandFactory;
+use crosslock::{connect, internal};
+use failure::{Failure, Outcome, code};
+
+/// Runs the command with `arguments`, which leave out the program's name, and returns its exit code.
+///
+/// It takes over the process's signals and children, so call it on the main thread and then exit.
+#[doc(hidden)]
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let outcome = catch_unwind(AssertUnwindSafe(|| match Arguments::read(arguments) {
+        Ok(arguments) => act(arguments),
+        Err(usage_or_help) => {
+            drop(usage_or_help.print());
+            Ok(if usage_or_help.use_stderr() { code::USAGE } else { 0 })
+        }
+    }));
+    internal::finish_releases();
+    outcome.unwrap_or(Ok(code::FAILED)).unwrap_or_else(|failure| {
+        output::complain(&failure.message);
+        failure.code
+    })
+}
+
+fn act(Arguments { store, action }: Arguments) -> Outcome {
+    match action {
+        Action::Run(options) => run::run(&connect(url(store)?)?, &options),
+        Action::Status { json, name } => holders::status(&connect(url(store)?)?, name.as_deref(), json),
+        Action::Break(options) => holders::break_lock(&connect(url(store)?)?, &options),
+        Action::Doctor => doctor::doctor(&url(store)?),
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "crosslock", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end()).map(|()| 0)
+        }
+    }
+}
+
+fn url(store: Store) -> Result<String, Failure> {
+    let unusable = |message: String| Failure::new(code::CONFIG, message);
+    match (store.url, store.url_file, std::env::var("CROSSLOCK_URL")) {
+        (Some(url), ..) => Ok(url),
+        (_, Some(path), _) => std::fs::read_to_string(&path).map_err(|cause| {
+            unusable(format!(
+                "cannot read --url-file {}: {cause}",
+                output::unless_secret(&path.to_string_lossy())
+            ))
+        }),
+        (.., Err(VarError::NotPresent)) => {
+            // Cron and sudo drop the variable, and every host would then take a lock of its own.
+            output::complain(
+                "no store is configured, so these locks exclude only this user's processes on this machine; \
+                 set CROSSLOCK_URL or --url to a shared store, or to local:// if that is what you want",
+            );
+            Ok("local://".into())
+        }
+        // The default client's error says that the variable is at fault.
+        (.., variable) => Ok(internal::default_client().map(|_| variable.unwrap_or_default())?),
+    }
+}

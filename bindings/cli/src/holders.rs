@@ -1,0 +1,96 @@
+//! `crosslock status` and `crosslock break`.
+
+use std::io::IsTerminal;
+use std::time::SystemTime;
+
+use clap::builder::styling::Style;
+use crosslock::internal::block_on;
+use crosslock::{Client, ForceRelease, Holder};
+use serde_json::json;
+
+use crate::arguments::Break;
+use crate::failure::{Failure, Outcome, code};
+use crate::output::{escaped, is_unprintable, print, table, to_stderr, whole_seconds};
+
+const BOLD: Style = Style::new().bold();
+
+pub fn status(client: &Client, name: Option<&str>, as_json: bool) -> Outcome {
+    let holders = match name {
+        Some(name) => Vec::from_iter(block_on(client.holder(name))?),
+        None => block_on(client.holders())?,
+    };
+    if as_json { print(&to_json(client, &holders)) } else { show(client, name, &holders) }.map(|()| 0)
+}
+
+pub fn break_lock(client: &Client, options: &Break) -> Outcome {
+    let name = &options.name;
+    let holder = block_on(client.holder(name))?;
+    show(client, Some(name), holder.as_slice())?;
+    let Some(holder) = holder else { return Ok(0) };
+    if !options.yes && std::io::stdin().is_terminal() && !confirms() {
+        return Err(Failure::new(code::FAILED, format!("lock {name:?} was left alone")));
+    }
+    let mut limits = ForceRelease::default();
+    // Only the holder that was shown, however long the question stood.
+    limits.holder_id = Some(holder.id);
+    limits.whole_connection = options.whole_connection;
+    match block_on(client.force_release(name, limits))? {
+        Some(_) => print(&format!("Broke lock {name:?}.")),
+        None => print(&format!("Lock {name:?} was released in the meantime.")),
+    }
+    .map(|()| 0)
+}
+
+fn confirms() -> bool {
+    to_stderr("Break it? Its holder may still be working. [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).is_ok() && matches!(&*answer.trim().to_lowercase(), "y" | "yes")
+}
+
+fn show(client: &Client, name: Option<&str>, holders: &[Holder]) -> Result<(), Failure> {
+    print(&format!("Store: {}", escaped(&client.to_string())))?;
+    if holders.is_empty() {
+        return print(&name.map_or("No lock is held.".into(), |name| format!("Lock {name:?} is free.")));
+    }
+    let heading = ["NAME", "HOST", "PID", "HELD FOR", "HOLDER", "METADATA"].map(String::from).to_vec();
+    let lines = table(&[heading].into_iter().chain(holders.iter().map(row)).collect::<Vec<_>>());
+    print(&format!("{BOLD}{}{BOLD:#}\n{}", lines[0], lines[1..].join("\n")))
+}
+
+fn row(holder: &Holder) -> Vec<String> {
+    let cells = [
+        holder.name.clone().or_else(|| Some(format!("(key {})", holder.key))),
+        holder.host.clone(),
+        holder.pid.map(|pid| pid.to_string()),
+        holder.since.map(|since| whole_seconds(since.elapsed().unwrap_or_default())),
+        Some(holder.id.clone()),
+        holder.metadata.clone(),
+    ];
+    cells.map(|cell| cell.unwrap_or_else(|| "-".into())).to_vec()
+}
+
+fn to_json(client: &Client, holders: &[Holder]) -> String {
+    let describe = |holder: &Holder| {
+        json!({
+            "id": holder.id,
+            "key": holder.key,
+            "name": holder.name,
+            "host": holder.host,
+            "pid": holder.pid,
+            "since": holder.since.and_then(timestamp),
+            "metadata": holder.metadata,
+        })
+    };
+    let status =
+        json!({ "store": client.to_string(), "holders": Vec::from_iter(holders.iter().map(describe)) });
+    // JSON itself escapes only the first 32 control characters.
+    let escape = |c: char| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    status.to_string().chars().map(escape).collect()
+}
+
+/// None for a time that RFC 3339 cannot express, which another program may have stored.
+fn timestamp(time: SystemTime) -> Option<String> {
+    const YEAR_10000: u64 = 253_402_300_800;
+    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+    (seconds < YEAR_10000).then(|| humantime::format_rfc3339_millis(time).to_string())
+}

@@ -1,0 +1,180 @@
+//! The command as a Unix job: its processes, its signals and its terminal.
+
+mod family;
+mod guardian;
+mod signals;
+mod terminal;
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use family::Family;
+pub use guardian::Guardian;
+use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
+pub use signals::Signals;
+use terminal::Terminal;
+pub use terminal::foreground_width;
+
+use super::State;
+use crate::failure::code;
+
+const JOB_CONTROL: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
+
+pub struct Job {
+    family: Family,
+    guardian: Guardian,
+    terminal: Option<Terminal>,
+    code: Option<u8>,
+    was_interrupted: bool,
+}
+
+impl Job {
+    pub fn start(mut command: Command, guardian: Guardian) -> io::Result<Job> {
+        signals::catch_always(SIGCHLD);
+        family::adopt_orphans();
+        let terminal = Terminal::controlling();
+        if terminal.is_some() {
+            JOB_CONTROL.into_iter().chain([libc::SIGWINCH]).for_each(signals::catch);
+        }
+        let has_own_session = terminal.is_none();
+        let handover = terminal.as_ref().and_then(Terminal::handover);
+        let (enlist, wrapper) = (guardian.enlister()?, std::process::id());
+        let prepare = move || {
+            let family = Family::found(has_own_session)?;
+            enlist(family)?;
+            family::die_with(wrapper)?;
+            handover.iter().for_each(|take_terminal| take_terminal());
+            undo_interpreter_settings();
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes async-signal-safe system calls, and allocates nothing.
+        let child = unsafe { command.pre_exec(prepare) }.spawn();
+        let leader = child.inspect_err(|_| terminal.iter().for_each(Terminal::take_back_from_the_dead))?.id();
+        let family = Family { leader: leader as libc::pid_t, has_own_session };
+        Ok(Job { family, guardian, terminal, code: None, was_interrupted: false })
+    }
+
+    pub fn guardian(&self) -> &Guardian {
+        &self.guardian
+    }
+
+    /// Whether a signal asked this process to end, or ended the command.
+    pub fn was_interrupted(&self) -> bool {
+        self.was_interrupted
+    }
+
+    pub(super) fn state(&mut self) -> State {
+        let mut status = 0;
+        let has_children = loop {
+            // SAFETY: `status` is a valid place to write to.
+            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED) } {
+                none @ ..=0 => break none == 0,
+                child if child != self.family.leader => {}
+                _ if libc::WIFSTOPPED(status) => self.command_stopped(libc::WSTOPSIG(status)),
+                _ => self.command_ended(status),
+            }
+        };
+        match self.code {
+            None => State::Running,
+            // Where orphans are adopted, any survivor is a child or has one for an ancestor.
+            Some(code) if family::ADOPTS_ORPHANS && !has_children => State::Gone(code),
+            Some(_) if self.family.signal(0) => State::Lingering,
+            Some(code) => State::Gone(code),
+        }
+    }
+
+    pub fn terminate(&self) {
+        self.ask_to_end(SIGTERM);
+    }
+
+    pub fn kill(&self) {
+        self.family.signal(SIGKILL);
+    }
+
+    /// Acts on a signal that this process received.
+    pub fn handle(&mut self, signal: c_int) {
+        match signal {
+            SIGCHLD => {}
+            // Another program of our pipeline wants the terminal, and has been stopped for it.
+            SIGTTIN | SIGTTOU
+                if self.terminal.as_ref().is_some_and(|it| it.take_back(self.family.leader)) =>
+            {
+                signals::send(0, SIGCONT);
+            }
+            // They mean something to the command, and would kill its children.
+            libc::SIGUSR1 | libc::SIGUSR2 | libc::SIGALRM => {
+                if self.code.is_none() {
+                    signals::send(self.family.leader, signal);
+                }
+            }
+            _ if Signals::is_fatal(signal) => {
+                self.was_interrupted = true;
+                self.ask_to_end(signal);
+            }
+            _ => drop(self.family.signal(signal)),
+        }
+    }
+
+    fn ask_to_end(&self, signal: c_int) {
+        self.family.signal(signal);
+        // A stopped process would never act on it.
+        self.family.signal(SIGCONT);
+    }
+
+    /// The shell only knows this process, so it must stop when the command does.
+    fn command_stopped(&mut self, signal: c_int) {
+        let Some(terminal) = &mut self.terminal else { return };
+        let had_terminal = terminal.is_with(self.family.leader);
+        let wants_terminal = matches!(signal, SIGTTIN | SIGTTOU);
+        if signal == SIGSTOP && !had_terminal {
+            return;
+        }
+        let is_in_foreground = terminal.take_back(self.family.leader);
+        if !(wants_terminal && is_in_foreground) {
+            signals::stop(if wants_terminal { signal } else { SIGTSTP }, had_terminal || wants_terminal);
+        }
+        if (had_terminal || wants_terminal) && !terminal.lend(self.family.leader) {
+            // Without a shell above, the stop is void, and this would come round again at once.
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.family.signal(SIGCONT);
+    }
+
+    fn command_ended(&mut self, status: c_int) {
+        let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
+        self.code = Some(signal.map_or(libc::WEXITSTATUS(status) as u8, code::of_signal));
+        if let Some(terminal) = &self.terminal {
+            let had_terminal = terminal.is_with(self.family.leader);
+            terminal.take_back(self.family.leader);
+            terminal.take_back_from_the_dead();
+            JOB_CONTROL.into_iter().for_each(signals::stop_catching);
+            if let (true, Some(signal)) = (had_terminal, signal) {
+                terminal.restore_modes();
+                // The key reached only the command, and was also meant for the script or pipeline around us.
+                if matches!(signal, SIGINT | SIGQUIT) && !self.was_interrupted {
+                    signals::send_to_rest_of_group(signal);
+                }
+            }
+        }
+        self.was_interrupted |= signal.is_some();
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.kill();
+        }
+    }
+}
+
+/// Node marks the standard streams close-on-exec, and both it and Python ignore SIGXFSZ.
+fn undo_interpreter_settings() {
+    for stream in 0..=2 {
+        // SAFETY: this changes a flag of a descriptor, or fails.
+        unsafe { libc::fcntl(stream, libc::F_SETFD, 0) };
+    }
+    signals::set_default(libc::SIGXFSZ);
+}
