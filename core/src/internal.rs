@@ -24,3 +24,8 @@ pub fn remaining_validity(held: &Held) -> Duration {
 pub fn runtime() -> Result<&'static tokio::runtime::Handle> {
     Ok(&crate::process::Process::current()?.runtime)
 }
+
+/// Equal for a client and its clones, and different from that of any other client that has a live hold.
+pub fn client_id(client: &crate::Client) -> usize {
+    std::ptr::from_ref(client.target()).addr()
+}

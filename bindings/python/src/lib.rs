@@ -1,1 +1,34 @@
-//! The private native module of the Python package.
+//! The private native module of the Python package. `python/crosslock/_native.pyi` declares what it exports.
+//!
+//! No Rust thread ever enters Python. A call that waits returns an [`operation::Operation`], which a Python
+//! thread polls; the core's thread only rings a [`bell::Bell`].
+
+mod arguments;
+mod bell;
+mod client;
+mod errors;
+mod events;
+mod exit;
+mod hold;
+mod interpreter;
+mod leases;
+mod operation;
+mod request;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    arguments::register(module)?;
+    bell::register(module)?;
+    client::register(module)?;
+    errors::register(module)?;
+    events::register(module)?;
+    exit::register(module)?;
+    hold::register(module)?;
+    leases::register(module)?;
+    operation::register(module)?;
+    request::register(module)?;
+    Ok(())
+}

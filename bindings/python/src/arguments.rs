@@ -1,0 +1,55 @@
+//! Python values as the core's. An unusable one is a `ConfigError` that names the argument, but not the value.
+
+use std::time::Duration;
+
+use crosslock::internal::duration_from_seconds;
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyString, PyTuple};
+
+use crate::errors::{config_error, to_python};
+use crate::interpreter;
+
+fn wrong_type(what: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
+    match value.get_type().name() {
+        Ok(found) => config_error(format!("{what} must be {expected}, not {found}")),
+        Err(error) => error,
+    }
+}
+
+pub fn text<'a>(what: &str, value: &'a Bound<'_, PyAny>) -> PyResult<&'a str> {
+    let text = value.cast::<PyString>().map_err(|_| wrong_type(what, "a str", value))?;
+    text.to_str().map_err(|_| config_error(format!("{what} must be valid Unicode, without lone surrogates")))
+}
+
+pub fn count(what: &str, value: &Bound<'_, PyAny>) -> PyResult<u32> {
+    match value.extract() {
+        Ok(count) if !value.is_instance_of::<PyBool>() => Ok(count),
+        _ => Err(config_error(format!("{what} must be a whole number from 1, not {value:?}"))),
+    }
+}
+
+/// From seconds or a `timedelta`.
+pub fn duration(what: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
+    let py = value.py();
+    let seconds = value.extract::<f64>().or_else(|_| {
+        interpreter::call(&value.getattr("total_seconds")?, &PyTuple::empty(py))?.extract::<f64>()
+    });
+    match seconds {
+        Ok(seconds) if !value.is_instance_of::<PyBool>() => {
+            duration_from_seconds(what, seconds).map_err(to_python)
+        }
+        Err(interrupt) if !interrupt.is_instance_of::<PyException>(py) => Err(interrupt),
+        _ => Err(wrong_type(what, "a number of seconds or a timedelta", value)),
+    }
+}
+
+/// Checks a duration that the package counts down itself.
+#[pyfunction]
+fn seconds(what: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    duration(what, value).map(|duration| duration.as_secs_f64())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(seconds, module)?)
+}

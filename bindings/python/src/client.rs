@@ -1,0 +1,96 @@
+//! A client, and looking at its store's holders.
+
+use std::time::UNIX_EPOCH;
+
+use crosslock::internal::{client_id, default_client, swap_configured};
+use crosslock::{ForceRelease, Holder};
+use pyo3::prelude::*;
+
+use crate::arguments::text;
+use crate::errors::to_python;
+use crate::operation::Operation;
+
+/// Without a client of its own it stands for the default store, whichever that is at each call.
+#[pyclass(frozen, module = "crosslock._native")]
+#[derive(Clone)]
+pub struct Client(Option<crosslock::Client>);
+
+impl Client {
+    pub fn resolve(&self) -> PyResult<crosslock::Client> {
+        self.0.clone().map_or_else(default_client, Ok).map_err(to_python)
+    }
+}
+
+/// In the order of the fields of `crosslock.Holder`, with `since` in seconds from the epoch.
+type HolderFields =
+    (String, String, Option<String>, Option<String>, Option<u32>, Option<f64>, Option<String>);
+
+fn fields(holder: Holder) -> HolderFields {
+    let since = holder.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok());
+    let since = since.map(|since| since.as_secs_f64());
+    (holder.id, holder.key, holder.name, holder.host, holder.pid, since, holder.metadata)
+}
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(url: &Bound<'_, PyAny>) -> PyResult<Client> {
+        Ok(Client(Some(crosslock::connect(text("the store's URL", url)?).map_err(to_python)?)))
+    }
+
+    #[staticmethod]
+    fn default() -> Client {
+        Client(None)
+    }
+
+    /// Makes this the configured client (the default one unsets it), and returns the one before.
+    fn configure(&self) -> Client {
+        Client(swap_configured(self.0.clone()))
+    }
+
+    #[getter]
+    fn id(&self) -> PyResult<usize> {
+        Ok(client_id(&self.resolve()?))
+    }
+
+    /// The URL without secrets or options.
+    #[getter]
+    fn label(&self) -> PyResult<String> {
+        Ok(self.resolve()?.to_string())
+    }
+
+    fn close(&self) -> PyResult<Operation> {
+        let closing = self.resolve()?.close();
+        Ok(Operation::unit(async {
+            closing.await;
+            Ok(())
+        }))
+    }
+
+    fn holder(&self, name: &Bound<'_, PyAny>) -> PyResult<Operation> {
+        let holder = self.resolve()?.holder(text("a lock name", name)?);
+        Ok(Operation::new(async { Ok(holder.await?.map(fields)) }))
+    }
+
+    fn holders(&self) -> PyResult<Operation> {
+        let holders = self.resolve()?.holders();
+        Ok(Operation::new(async { Ok(holders.await?.into_iter().map(fields).collect::<Vec<_>>()) }))
+    }
+
+    fn force_release(
+        &self,
+        name: &Bound<'_, PyAny>,
+        holder_id: Option<&Bound<'_, PyAny>>,
+        whole_connection: bool,
+    ) -> PyResult<Operation> {
+        let mut limits = ForceRelease::default();
+        limits.holder_id = holder_id.map(|id| text("holder_id", id).map(str::to_owned)).transpose()?;
+        limits.whole_connection = whole_connection;
+        let broken = self.resolve()?.force_release(text("a lock name", name)?, limits);
+        Ok(Operation::new(async { Ok(broken.await?.map(fields)) }))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Client>()
+}

@@ -1,0 +1,121 @@
+//! One of the core's futures, polled by Python. `_waiting.py` blocks on it or awaits it.
+
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
+
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::bell::{Bell, locked};
+use crate::errors::to_python;
+use crate::hold::Hold;
+
+type Work = Pin<Box<dyn Future<Output = crosslock::Result<Box<dyn Value>>> + Send>>;
+
+trait Value: Send {
+    fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>>;
+}
+
+impl<T: for<'py> IntoPyObject<'py> + Send> Value for T {
+    fn into_python(self: Box<Self>, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        (*self).into_py_any(py)
+    }
+}
+
+/// Does nothing until it is polled. Dropping it cancels it.
+#[pyclass(frozen, module = "crosslock._native")]
+pub struct Operation(Mutex<State>);
+
+enum State {
+    Running(Work),
+    Done(Py<PyAny>),
+    Failed(crosslock::Error),
+    Cancelled,
+}
+
+impl Operation {
+    pub fn new<T>(work: impl Future<Output = crosslock::Result<T>> + Send + 'static) -> Operation
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let work = async { work.await.map(|value| Box::new(value) as Box<dyn Value>) };
+        Operation(Mutex::new(State::Running(Box::pin(work))))
+    }
+
+    /// For work whose result has no value: Python sees `None`.
+    pub fn unit(work: impl Future<Output = crosslock::Result<()>> + Send + 'static) -> Operation {
+        Operation::new(async { work.await.map(|()| None::<bool>) })
+    }
+
+    fn advance(&self, py: Python<'_>, waker: &Waker) -> PyResult<bool> {
+        let result = match &mut *locked(&self.0) {
+            State::Running(work) => match work.as_mut().poll(&mut Context::from_waker(waker)) {
+                Poll::Ready(result) => result,
+                Poll::Pending => return Ok(false),
+            },
+            State::Done(_) | State::Failed(_) => return Ok(true),
+            State::Cancelled => return Ok(false),
+        };
+        // Making an object can run Python code, so the mutex is free meanwhile.
+        *locked(&self.0) = State::Cancelled;
+        let state = match result {
+            Ok(value) => State::Done(value.into_python(py)?),
+            Err(error) => State::Failed(error),
+        };
+        *locked(&self.0) = state;
+        Ok(true)
+    }
+}
+
+#[pymethods]
+impl Operation {
+    /// Whether it is done.
+    fn poll(&self, py: Python<'_>) -> PyResult<bool> {
+        self.advance(py, Waker::noop())
+    }
+
+    /// Whether it is done. If not, `bell` is rung with `key` when it is worth polling again.
+    fn poll_or_ring(&self, py: Python<'_>, bell: &Bell, key: u64) -> PyResult<bool> {
+        self.advance(py, &bell.waker(key))
+    }
+
+    /// Whether it is done after blocking, without the GIL, for `seconds` at most.
+    fn block(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {
+        let bell = Bell::default();
+        if self.poll_or_ring(py, &bell, 0)? {
+            return Ok(true);
+        }
+        bell.wait(py, seconds);
+        self.poll(py)
+    }
+
+    fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        let error = match &*locked(&self.0) {
+            State::Done(value) => return Ok(value.clone_ref(py)),
+            State::Failed(error) => error.clone(),
+            _ => return Err(PyRuntimeError::new_err("the operation is not done")),
+        };
+        Err(to_python(error))
+    }
+
+    /// Stops the work, and releases any hold that it gave. It is never done afterwards.
+    fn cancel(&self, py: Python<'_>) {
+        let state = std::mem::replace(&mut *locked(&self.0), State::Cancelled);
+        if let State::Done(value) = state
+            && let Ok(hold) = value.bind(py).cast::<Hold>()
+        {
+            drop(hold.get().release());
+        }
+    }
+
+    #[getter]
+    fn cancelled(&self) -> bool {
+        matches!(*locked(&self.0), State::Cancelled)
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Operation>()
+}

@@ -1,0 +1,212 @@
+"""The way to a store. The module's functions are the methods of `default_store`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from . import _native, _process
+from ._held import AsyncHeld, AsyncHeldAll, Duration, Held, HeldAll
+from ._holder import Holder, from_fields
+from ._leases import Leases
+from ._lock import Lock
+from ._waiting import wait, wait_async
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class _Store:
+    """What can be asked of a store."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self._client = client
+
+    def _prepared(self) -> _native.Client:
+        _process.prepare()
+        return self._client
+
+    def lock(
+        self,
+        name: str | Callable[..., str],
+        *,
+        timeout: Duration | None = None,
+        ttl: Duration | None = None,
+        max_hold: Duration | None = None,
+        metadata: str | None = None,
+        cancel_on_loss: bool = False,
+    ) -> Lock[Held, AsyncHeld]:
+        """The lock called `name`, for `with`, `async with`, a decorator or `acquire()`.
+
+        Durations are seconds or a `timedelta`. An unusable argument raises `ConfigError` here, before any I/O.
+
+        Args:
+            name: Any text of 1 to 1,024 UTF-8 bytes without NUL. For a decorator it may be a function,
+                which gets the arguments of each call and returns the name.
+            timeout: How long to wait before `LockTimeout`. The default is for ever; 0 is one attempt.
+            ttl: How long others wait after this holder dies, freezes or is cut off. It is at least 1 s;
+                the default is the URL's `ttl`, or 30 s. A live holder is renewed in the background.
+            max_hold: How long a live holder may keep the lock before it counts as lost.
+            metadata: A note of up to 4,096 bytes for those who look up the holder.
+            cancel_on_loss: Cancel the body of an `async with` when the lock is lost, and raise `LockLost`.
+        """
+        return Lock(self._client, "lock", name, 1, (timeout, ttl, max_hold, metadata), cancel_on_loss)
+
+    def lock_all(
+        self,
+        names: Iterable[str] | Callable[..., Iterable[str]],
+        *,
+        timeout: Duration | None = None,
+        ttl: Duration | None = None,
+        max_hold: Duration | None = None,
+        metadata: str | None = None,
+        cancel_on_loss: bool = False,
+    ) -> Lock[HeldAll, AsyncHeldAll]:
+        """All of `names` or none, under one timeout. The options are those of `lock`.
+
+        Every caller takes them in the same order, so overlapping sets cannot deadlock.
+        """
+        return Lock(self._client, "lock_all", names, 1, (timeout, ttl, max_hold, metadata), cancel_on_loss)
+
+    def semaphore(
+        self,
+        name: str | Callable[..., str],
+        limit: int,
+        *,
+        timeout: Duration | None = None,
+        ttl: Duration | None = None,
+        max_hold: Duration | None = None,
+        metadata: str | None = None,
+        cancel_on_loss: bool = False,
+    ) -> Lock[Held, AsyncHeld]:
+        """A lock for up to `limit` holders (1 to 1,024). The options are those of `lock`.
+
+        `held.slot` is the lowest number found free. Where callers differ in `limit`, the largest wins.
+        """
+        return Lock(
+            self._client, "semaphore", name, limit, (timeout, ttl, max_hold, metadata), cancel_on_loss
+        )
+
+    def _instance_id(self, service: str, limit: int, ttl: object, metadata: object) -> Lock[Held, AsyncHeld]:
+        return Lock(self._client, "instance_id", service, limit, (None, ttl, None, metadata), False)
+
+    def instance_id(
+        self, service: str, limit: int, *, ttl: Duration | None = None, metadata: str | None = None
+    ) -> Held:
+        """Takes the lowest free id from 1 to `limit` among the instances of `service`, as `held.slot`.
+
+        It is kept until it is released or the process exits; stop using it if it is lost.
+        This never waits: with all ids taken it raises `LimitExceeded`.
+        """
+        return self._instance_id(service, limit, ttl, metadata).acquire()
+
+    async def instance_id_async(
+        self, service: str, limit: int, *, ttl: Duration | None = None, metadata: str | None = None
+    ) -> AsyncHeld:
+        """`instance_id` for asyncio."""
+        return await self._instance_id(service, limit, ttl, metadata).acquire_async()
+
+    def leases(self, owner: str, ttl: Duration) -> Leases:
+        """Leases of `ttl` for `owner`: the way to take a lock in one process and release it in another.
+
+        Raises `Unsupported` on files and SQL stores, where a lock ends with its process.
+        """
+        return Leases(_native.Leases(self._prepared(), owner, ttl))
+
+    def holder(self, name: str) -> Holder | None:
+        """Who holds `name`, or `None` if it is free."""
+        fields = wait(self._prepared().holder(name))
+        return fields and from_fields(fields)
+
+    async def holder_async(self, name: str) -> Holder | None:
+        """`holder` for asyncio."""
+        fields = await wait_async(self._prepared().holder(name))
+        return fields and from_fields(fields)
+
+    def holders(self) -> list[Holder]:
+        """Every holder on the store, leaving out locks that are known to be outside the URL's `lock_prefix`."""
+        return list(map(from_fields, wait(self._prepared().holders())))
+
+    async def holders_async(self) -> list[Holder]:
+        """`holders` for asyncio."""
+        return list(map(from_fields, await wait_async(self._prepared().holders())))
+
+    def force_release(
+        self, name: str, holder_id: str | None = None, whole_connection: bool = False
+    ) -> Holder | None:
+        """Takes `name` from its holder, and returns who that was, or `None` if it was free.
+
+        The lock is free at once, while the holder may take a third of its `ttl` to learn of it.
+        Raises `StoreError` if the holder's id is not `holder_id`, or if on a SQL store its other locks would
+        go too and `whole_connection` is false.
+        """
+        fields = wait(self._prepared().force_release(name, holder_id, whole_connection))
+        return fields and from_fields(fields)
+
+    async def force_release_async(
+        self, name: str, holder_id: str | None = None, whole_connection: bool = False
+    ) -> Holder | None:
+        """`force_release` for asyncio."""
+        fields = await wait_async(self._prepared().force_release(name, holder_id, whole_connection))
+        return fields and from_fields(fields)
+
+
+class Client(_Store):
+    """One store, as made by `connect`. Make one and share it: between threads, loops and forked children.
+
+    In a `with` or `async with` block it is closed at the end.
+    """
+
+    def close(self) -> None:
+        """Fails the waiters, makes every hold lost and releases it, and disconnects. Waits up to 2 s."""
+        wait(self._client.close())
+
+    async def close_async(self) -> None:
+        """`close` for asyncio."""
+        await wait_async(self._client.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close_async()
+
+    def __repr__(self) -> str:
+        return f"<crosslock.Client {self._client.label}>"
+
+
+class _Configured(Client):
+    def __init__(self, client: _native.Client) -> None:
+        super().__init__(client)
+        self._previous = client.configure()
+
+    def __exit__(self, *_: object) -> None:
+        self._previous.configure()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._previous.configure()
+
+
+def connect(url: str) -> Client:
+    """A client for the store at `url`. There is no I/O until the first lock.
+
+    Raises `ConfigError`, which names what is wrong with the URL.
+    """
+    return Client(_native.Client(url))
+
+
+def configure(url: str | Client) -> Client:
+    """Makes `url`, or a client, the store of the module's functions for the whole process. Returns its client.
+
+    In a `with` block, the store from before comes back at the end. Locks that are held stay where they are.
+    """
+    return _Configured(url._client if isinstance(url, Client) else _native.Client(url))
+
+
+default_store = _Store(_native.Client.default())

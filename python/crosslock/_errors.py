@@ -1,0 +1,59 @@
+"""The exceptions. They pickle, so they can cross a process pool or a task queue."""
+
+from __future__ import annotations
+
+from . import _native
+
+
+class LockError(Exception):
+    """The base of every crosslock error. `name` is the lock concerned, if there is one."""
+
+    def __init__(self, message: str = "", *, name: str | None = None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class LockTimeout(LockError, TimeoutError):
+    """Someone else held the lock for the whole wait."""
+
+
+class LockLost(LockError):
+    """The hold can no longer be vouched for. Work that was done under it stands."""
+
+
+class StoreError(LockError):
+    """The store did not answer, or refused. `retryable` says whether trying again can help."""
+
+    def __init__(self, message: str = "", *, name: str | None = None, retryable: bool = False) -> None:
+        super().__init__(message, name=name)
+        self.retryable = retryable
+
+
+class ConfigError(LockError, ValueError):
+    """A URL, name, duration or option is unusable."""
+
+
+class Unsupported(LockError):
+    """This store cannot do what was asked."""
+
+
+class LimitExceeded(LockError):
+    """A limit was reached, such as `max_held` or the last instance id."""
+
+
+class SelfDeadlock(LockError):
+    """A wait without a timeout for a lock that this thread or task holds. Locks are not re-entrant."""
+
+
+_CLASSES = {each.__name__: each for each in (LockError, *LockError.__subclasses__())}
+for _class in _CLASSES.values():
+    _class.__module__ = "crosslock"  # The name in tracebacks and pickles.
+
+
+def _make_error(class_name: str, message: str, name: str | None, retryable: bool) -> LockError:
+    if class_name == "StoreError":
+        return StoreError(message, name=name, retryable=retryable)
+    return _CLASSES[class_name](message, name=name)
+
+
+_native.set_error_maker(_make_error)

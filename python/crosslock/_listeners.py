@@ -1,0 +1,132 @@
+"""Runs callbacks when the core rings: on an asyncio loop, on a gevent hub, or on a thread of our own."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+new_key = itertools.count().__next__
+
+
+class Listener:
+    """A bell, and what to call for each of its keys."""
+
+    def __init__(self, *, with_descriptor: bool) -> None:
+        self.bell = _native.Bell(with_descriptor)
+        self.callbacks: dict[int, Callable[[], object]] = {}
+        # The operations that nobody will ever take if this listener's loop is closed.
+        self.awaited: set[_native.Operation[object]] = set()
+
+    def run(self, keys: list[int]) -> None:
+        for key in keys:
+            if callback := self.callbacks.get(key):
+                callback()
+
+    def dispatch(self) -> None:
+        self.run(self.bell.take())
+
+    def when_done(self, operation: _native.Operation[object], callback: Callable[[], object]) -> None:
+        """Calls back from a later dispatch, even if the operation is done already."""
+        key, bell, callbacks = new_key(), self.bell, self.callbacks
+
+        def look() -> None:
+            if operation.poll_or_ring(bell, key):
+                del callbacks[key]
+                callback()
+
+        callbacks[key] = look
+        bell.ring(key)
+
+    def __del__(self) -> None:
+        for operation in tuple(getattr(self, "awaited", ())):
+            operation.cancel()
+
+
+class _HubListener(Listener):
+    def __init__(self, hub: Any) -> None:
+        import gevent
+
+        super().__init__(with_descriptor=True)
+        # Without `ref=False`, a program that waits for all its greenlets would never end.
+        self.watcher = hub.loop.io(self.bell.fileno(), 1, ref=False)
+        self.watcher.start(lambda: gevent.spawn_raw(self.run, self.bell.take()))
+
+
+# Only its loop keeps a listener alive, so closing the loop drops it.
+_by_loop: weakref.WeakValueDictionary[object, Listener] = weakref.WeakValueDictionary()
+
+
+def of_loop(loop: AbstractEventLoop) -> Listener:
+    """The listener that calls back on `loop`. Keep no reference to it while waiting."""
+    listener = _by_loop.get(loop)
+    if listener is None:
+        listener = Listener(with_descriptor=sys.platform != "win32")
+        if sys.platform == "win32":
+            threading.Thread(target=_relay, args=(listener, loop), name="crosslock", daemon=True).start()
+        else:
+            loop.add_reader(listener.bell.fileno(), listener.dispatch)
+        _by_loop[loop] = listener
+    return listener
+
+
+def _relay(listener: Listener, loop: AbstractEventLoop) -> None:
+    """Windows' event loop cannot watch a pipe."""
+    try:
+        while not loop.is_closed():
+            listener.bell.wait(1)
+            if keys := listener.bell.take():
+                loop.call_soon_threadsafe(listener.run, keys)
+    except RuntimeError:
+        pass  # The loop closed after all.
+
+
+def of_hub() -> Listener | None:
+    """The listener of this thread's gevent hub, if there are greenlets that a wait must let run."""
+    hubs = sys.modules.get("gevent._hub_local")
+    hub = hubs and hubs.get_hub_if_exists()
+    if hub is None or sys.platform == "win32" or sys.modules["gevent"].getcurrent() is hub:
+        return None
+    listener = _by_loop.get(hub)
+    if listener is None:
+        listener = _by_loop[hub] = _HubListener(hub)
+    return listener
+
+
+def start_background() -> Listener:
+    """A listener that runs whatever the program's own threads are doing."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        # A thread would be a greenlet, and blocking in it would stop all the others.
+        return _HubListener(sys.modules["gevent"].get_hub())
+    listener = Listener(with_descriptor=False)
+
+    def listen() -> None:
+        while True:
+            listener.bell.wait(3600)
+            listener.dispatch()
+
+    threading.Thread(target=listen, name="crosslock", daemon=True).start()
+    return listener
+
+
+def cancel_awaited() -> None:
+    for listener in list(_by_loop.values()):
+        for operation in tuple(listener.awaited):
+            operation.cancel()
+
+
+def forget(*others: Listener | None) -> None:
+    """For a forked child, in which a gevent hub lives on."""
+    for listener in (*_by_loop.values(), *others):
+        if isinstance(listener, _HubListener):
+            listener.watcher.stop()
+    _by_loop.clear()
