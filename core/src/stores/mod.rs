@@ -6,6 +6,8 @@ mod file;
 pub(crate) mod memory;
 #[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
 mod tls;
+#[cfg(feature = "zookeeper")]
+pub(crate) mod zookeeper;
 
 use crate::config::Settings;
 use crate::engine::Target;
@@ -37,6 +39,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     let open = match scheme.as_str() {
         "file" | "local" => store!("file", file::configure),
         "memory" => store!("memory", memory::configure),
+        "zookeeper" => store!("zookeeper", zookeeper::configure),
         _ => {
             return Err(Error::config(format!(
                 "unknown store {scheme:?}; use postgres, mysql, mariadb, redis, cassandra, scylla, zookeeper, \

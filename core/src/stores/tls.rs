@@ -45,7 +45,7 @@ fn read(option: &str, path: &str) -> Result<String> {
         .map_err(|cause| Error::config(format!("cannot read the PEM file that {option} names: {cause}")))
 }
 
-#[cfg(feature = "cassandra")]
+#[cfg(any(feature = "cassandra", feature = "zookeeper"))]
 mod config {
     use std::fmt::Display;
     use std::sync::Arc;

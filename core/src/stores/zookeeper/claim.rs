@@ -1,0 +1,306 @@
+//! Taking, renewing and freeing one lock or lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, join};
+use zookeeper_client as zk;
+
+use super::guard::Guard;
+use super::paths::Site;
+use super::session::{Op, Session, Written, last_stat};
+use super::sight::Sight;
+use super::{ZooKeeper, body, parents};
+use crate::clock::{Moment, within};
+use crate::error::{Error, Result};
+use crate::stamp::{Stamp, unique_token};
+use crate::store::{Claim, Released, Request};
+
+/// How often one call reads and writes again after someone changed the nodes in between.
+pub(super) const ROUNDS: usize = 8;
+
+pub(crate) struct ZooKeeperClaim {
+    store: Arc<ZooKeeper>,
+    pub(super) site: Site,
+    pub(super) stamp: Stamp,
+    is_instance_id: bool,
+    /// A lease's claim that has not yet settled on one of its owner's acquisitions.
+    acts_for_owner: bool,
+    /// A write of this claim may have left its token on the server.
+    may_hold: bool,
+    /// The guard that an acquiring write without an answer depends on.
+    unanswered: Option<String>,
+    /// The version after the last confirmed write, and that write's time of sending.
+    written: Option<(i32, Moment)>,
+    /// A release may have taken effect.
+    may_have_freed: bool,
+    rival: Option<Rival>,
+    /// The next change of the node, as one session will report it.
+    watch: Option<(zk::SessionId, BoxFuture<'static, bool>)>,
+}
+
+/// The holder that the last attempt found.
+#[derive(Clone, Copy)]
+struct Rival {
+    last_write: i64,
+    expires: Moment,
+}
+
+pub(super) fn keeps_changing() -> Error {
+    Error::unreachable("its node keeps changing")
+}
+
+/// The keeper times an ordinary hold. A lease has only the server's clock.
+async fn is_lapsed_lease(session: &Session, site: &Site, sight: &Sight) -> Result<bool> {
+    match (sight.owner(), sight.held_through(site)?) {
+        (Some((stamp, _)), Some(end_ms)) if stamp.owner.is_some() => session.is_past(end_ms).await,
+        _ => Ok(false),
+    }
+}
+
+impl ZooKeeperClaim {
+    pub(super) fn new(store: Arc<ZooKeeper>, request: &Request, owner: Option<&str>) -> ZooKeeperClaim {
+        let mut stamp = Stamp::new(request);
+        stamp.owner = owner.map(String::from);
+        ZooKeeperClaim {
+            site: store.config.base.site(&request.name),
+            store,
+            stamp,
+            is_instance_id: request.is_instance_id,
+            acts_for_owner: owner.is_some(),
+            may_hold: owner.is_some(),
+            unanswered: None,
+            written: None,
+            may_have_freed: false,
+            rival: None,
+            watch: None,
+        }
+    }
+
+    /// A session on which no earlier acquiring write of this claim can overtake what is sent next.
+    async fn settled_session(&mut self) -> Result<Arc<Session>> {
+        let session = self.store.locks.session().await?;
+        let guard = session.guard().await?;
+        if let Some(old_guard) = self.unanswered.clone().filter(|old_guard| *old_guard != guard.path) {
+            drop(session.write(&[Op::Delete(old_guard, None)]).await?);
+            self.unanswered = None;
+        }
+        Ok(session)
+    }
+
+    /// Sends the write that takes the lock: `first`, and then the record, the witness and the body.
+    async fn take(&mut self, session: &Session, mut first: Vec<Op>) -> Result<Written> {
+        let guard = session.guard().await?;
+        self.stamp = self.stamp.dated_now();
+        first.insert(0, Op::Check(guard.path.clone(), None));
+        first.extend([
+            Op::create_empty(&self.site.record),
+            Op::create_empty(self.site.witness(&self.stamp.token)),
+            // Apart from the create, so that the version is never that of a node which jfix has just made.
+            Op::Set(self.site.node.clone(), body::encode(&self.stamp, guard.now_ms()), None),
+        ]);
+        let held_before = std::mem::replace(&mut self.may_hold, true);
+        self.unanswered = Some(guard.path.clone());
+        let written = session.write(&first).await;
+        if !written.as_ref().is_err_and(Error::is_retryable) {
+            self.unanswered = None;
+            self.may_hold = held_before || matches!(written, Ok(Ok(_)));
+        }
+        match written? {
+            Err(conflict) if conflict.index == 0 => Err(session.guard_is_gone()),
+            written => Ok(written),
+        }
+    }
+
+    fn note_write(&mut self, guard: &Guard, stat: &zk::Stat, sent: Moment) -> Moment {
+        guard.note_write(stat, sent);
+        self.written = Some((stat.version, sent));
+        (self.rival, self.watch) = (None, None);
+        sent
+    }
+
+    /// `None` if the nodes have changed since `version` was read.
+    async fn renew(&mut self, session: &Session, version: i32) -> Result<Option<Moment>> {
+        let guard = session.guard().await?;
+        let ops = [
+            Op::Check(self.site.witness(&self.stamp.token), None),
+            Op::Set(self.site.node.clone(), body::encode(&self.stamp, guard.now_ms()), Some(version)),
+        ];
+        let sent = Moment::now();
+        match session.write(&ops).await? {
+            Ok(results) => Ok(Some(self.note_write(guard, &last_stat(&results)?, sent))),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Reads the nodes, and gives the lock's version if it is this claim's.
+    async fn look(&mut self, session: &Session) -> Result<(Sight, Option<i32>)> {
+        if self.acts_for_owner {
+            session.sync().await?;
+        }
+        let sight = Sight::read(session, &self.site).await?;
+        let Some((stamp, version)) = sight.owner() else { return Ok((sight, None)) };
+        if self.acts_for_owner && stamp.owner == self.stamp.owner {
+            let ttl_ms = self.stamp.ttl_ms;
+            self.stamp = stamp.clone();
+            self.stamp.ttl_ms = ttl_ms;
+            self.acts_for_owner = false;
+        }
+        let is_ours = stamp.token == self.stamp.token;
+        Ok((sight, is_ours.then_some(version)))
+    }
+
+    /// What must come before the record and the body to take the lock as seen; `None` if it is held.
+    async fn make_way(&mut self, session: &Session, sight: &Sight) -> Result<Option<Vec<Op>>> {
+        let mut ops = sight.clear_record(&self.site);
+        let Some(stat) = sight.stat() else {
+            ops.extend(parents::create_missing(session, &self.site, self.is_instance_id).await?);
+            ops.push(Op::create_empty(&self.site.node));
+            return Ok(Some(ops));
+        };
+        if let Some(end_ms) = sight.held_through(&self.site)?
+            && !session.is_past(end_ms).await?
+        {
+            let left_ms = end_ms.saturating_sub(session.guard().await?.now_ms()).max(0) as u64;
+            let expires = Moment::now() + Duration::from_millis(left_ms + 2);
+            self.rival = Some(Rival { last_write: stat.mzxid, expires });
+            return Ok(None);
+        }
+        ops.push(Op::Check(self.site.node.clone(), Some(stat.version)));
+        ops.extend(sight.pin(&self.site));
+        Ok(Some(ops))
+    }
+
+    /// A release without a read, while nobody can have taken the lock over. False if it did nothing.
+    async fn free_unseen(&mut self, session: &Session) -> Result<bool> {
+        let ttl = Duration::from_millis(self.stamp.ttl_ms);
+        let Some((version, _)) = self.written.take().filter(|(_, sent)| sent.elapsed() < ttl / 2) else {
+            return Ok(false);
+        };
+        let ops = [
+            Op::Delete(self.site.witness(&self.stamp.token), None),
+            Op::Delete(self.site.record.clone(), None),
+            Op::Delete(self.site.node.clone(), Some(version)),
+        ];
+        self.may_have_freed = true;
+        let (written, parent_is_vacant) =
+            join(session.write(&ops), parents::parent_is_vacant(session, &self.site)).await;
+        self.may_have_freed = written?.is_ok();
+        if self.may_have_freed && parent_is_vacant {
+            parents::remove_vacant(session, &self.site).await;
+        }
+        Ok(self.may_have_freed)
+    }
+
+    /// Returns when the rival's node has changed, and tells whether it is gone.
+    async fn rival_changed(&mut self, rival: Rival) -> Result<bool> {
+        let session = self.store.locks.session().await?;
+        let id = session.client.session_id();
+        let (_, change) = match &mut self.watch {
+            Some(watch) if watch.0 == id => watch,
+            watch => match session.watch(&self.site.node).await? {
+                (Some(stat), change) if stat.mzxid == rival.last_write => watch.insert((id, change)),
+                (stat, _) => return Ok(stat.is_none()),
+            },
+        };
+        drop(session);
+        let is_gone = change.await;
+        self.watch = None;
+        Ok(is_gone)
+    }
+}
+
+#[async_trait]
+impl Claim for ZooKeeperClaim {
+    async fn acquire(&mut self) -> Result<Option<Moment>> {
+        if std::mem::take(&mut self.acts_for_owner) {
+            self.may_hold = false;
+        }
+        let session = self.settled_session().await?;
+        // A write that fails costs the ensemble as much as one that works, so a waiter reads first.
+        let expects_absent = self.rival.is_none() && !self.may_hold;
+        for round in 0..ROUNDS {
+            let (first, seen) = if round == 0 && expects_absent {
+                (vec![Op::create_empty(&self.site.node)], None)
+            } else {
+                let (sight, own_version) = self.look(&session).await?;
+                if let Some(version) = own_version {
+                    match self.renew(&session, version).await? {
+                        Some(sent) => return Ok(Some(sent)),
+                        None => continue,
+                    }
+                }
+                let Some(first) = self.make_way(&session, &sight).await? else { return Ok(None) };
+                (first, sight.stat().copied())
+            };
+            let sent = Moment::now();
+            let Ok(results) = self.take(&session, first).await? else { continue };
+            let stat = last_stat(&results)?;
+            if seen.is_none_or(|seen| seen.czxid == stat.czxid) {
+                return Ok(Some(self.note_write(session.guard().await?, &stat, sent)));
+            }
+            // This overwrote a lock that jfix had made anew, with the same version. Its holder gets one ttl
+            // to notice, during which the node is nobody's.
+            self.stamp.token = unique_token();
+        }
+        // Others won every race, so someone has it.
+        Ok(None)
+    }
+
+    async fn wait(&mut self, _limit: Duration) {
+        let Some(rival) = self.rival else { return };
+        match within(rival.expires, self.rival_changed(rival)).await {
+            Some(Ok(true)) => self.rival = None,
+            Some(Err(fault)) if !fault.is_retryable() => std::future::pending().await,
+            _ => {}
+        }
+    }
+
+    async fn confirm(&mut self) -> Result<Option<Moment>> {
+        let session = self.settled_session().await?;
+        for _ in 0..ROUNDS {
+            let (sight, Some(version)) = self.look(&session).await? else {
+                self.written = None;
+                return Ok(None);
+            };
+            if is_lapsed_lease(&session, &self.site, &sight).await? {
+                return Ok(None);
+            }
+            if let Some(sent) = self.renew(&session, version).await? {
+                return Ok(Some(sent));
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    async fn release(&mut self) -> Result<Released> {
+        self.watch = None;
+        if !self.may_hold {
+            return Ok(Released::NotHeld);
+        }
+        let session = self.settled_session().await?;
+        if self.free_unseen(&session).await? {
+            return Ok(Released::Freed);
+        }
+        for _ in 0..ROUNDS {
+            let (sight, own_version) = self.look(&session).await?;
+            let freed_before = self.may_have_freed;
+            let ops = if own_version.is_some() {
+                self.may_have_freed |= !is_lapsed_lease(&session, &self.site, &sight).await?;
+                sight.free(&self.site)
+            } else if sight.has_witness(&self.stamp.token) {
+                // Another program took or deleted the node, and knows nothing of the record.
+                sight.clear_record(&self.site)
+            } else {
+                Vec::new()
+            };
+            if session.write(&ops).await?.is_ok() {
+                parents::remove_vacant(&session, &self.site).await;
+                return Ok(if self.may_have_freed { Released::Freed } else { Released::NotHeld });
+            }
+            self.may_have_freed = freed_before;
+        }
+        Err(keeps_changing())
+    }
+}

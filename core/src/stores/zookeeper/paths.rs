@@ -1,0 +1,178 @@
+//! Where a name's nodes are. This mapping is stored data.
+
+use std::fmt::Write;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Result};
+
+/// Node names that begin with this are crosslock's own.
+const RESERVED: &str = ".crosslock";
+const ESCAPED: &str = ".crosslock~";
+const PIN: &str = ".crosslock-pin";
+/// The server removes one level of empty parents a minute.
+const DEEPEST: usize = 32;
+
+/// The node that the URL names, without a trailing slash: empty for the root.
+#[derive(Debug, Clone)]
+pub(crate) struct Base(String);
+
+impl Base {
+    pub fn parse(path: &str) -> Result<Base> {
+        let path = path.trim_end_matches('/');
+        if !path.is_empty() {
+            check_path(path)?;
+        }
+        Ok(Base(path.into()))
+    }
+
+    pub fn path(&self) -> &str {
+        if self.0.is_empty() { "/" } else { &self.0 }
+    }
+
+    /// The parent of the sessions' guards and the locks' records.
+    pub fn books(&self) -> String {
+        format!("{}/{RESERVED}", self.0)
+    }
+
+    pub fn site(&self, name: &str) -> Site {
+        let is_ordinary = |part: &str| is_node_name(part) && !part.starts_with(RESERVED);
+        let node = if name.split('/').all(is_ordinary) && name.split('/').count() <= DEEPEST {
+            format!("{}/{name}", self.0)
+        } else {
+            format!("{}/{ESCAPED}{}", self.0, escape(name))
+        };
+        Site { node, record: format!("{}/lock-{}", self.books(), escape(name)), base_length: self.0.len() }
+    }
+
+    /// The name whose lock is the node `path`, if there is one.
+    pub fn name_at(&self, path: &str) -> Option<String> {
+        let relative = path.strip_prefix(&self.0)?.strip_prefix('/')?;
+        let name = match relative.strip_prefix(ESCAPED) {
+            Some(escaped) => percent_decode_str(escaped).decode_utf8().ok()?.into_owned(),
+            None => relative.to_owned(),
+        };
+        (self.site(&name).node == path).then_some(name)
+    }
+}
+
+/// The nodes of one name.
+#[derive(Debug, Clone)]
+pub(crate) struct Site {
+    /// The lock, as jfix sees it.
+    pub node: String,
+    /// Exists while a crosslock client has the lock. Its one child is that holder's witness.
+    pub record: String,
+    base_length: usize,
+}
+
+impl Site {
+    pub fn witness(&self, token: &str) -> String {
+        format!("{}/{token}", self.record)
+    }
+
+    /// A child that keeps the server from sweeping away a container while it serves as the lock.
+    pub fn pin(&self) -> String {
+        format!("{}/{PIN}", self.node)
+    }
+
+    /// The nodes between the base and the lock, from the top.
+    pub fn parents(&self) -> impl DoubleEndedIterator<Item = &str> {
+        ancestors(&self.node).filter(|parent| parent.len() > self.base_length)
+    }
+}
+
+/// The nodes between the root and `path`, from the top.
+pub(crate) fn ancestors(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    path.match_indices('/').filter(|(at, _)| *at > 0).map(|(at, _)| &path[..at])
+}
+
+pub(crate) fn child_path(parent: &str, name: &str) -> String {
+    format!("{}/{name}", parent.trim_end_matches('/'))
+}
+
+/// Accepts what ZooKeeper accepts.
+pub(crate) fn check_path(path: &str) -> Result<()> {
+    if path == "/" || path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_node_name)) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "{path:?} is not a ZooKeeper path, which starts with / and has no empty, . or .. part, \
+         and no control character or emoji"
+    )))
+}
+
+fn is_node_name(part: &str) -> bool {
+    !matches!(part, "" | "." | "..") && !part.contains(is_rejected)
+}
+
+/// The server looks at UTF-16, and so rejects everything beyond U+FFFF as surrogates.
+fn is_rejected(character: char) -> bool {
+    matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
+}
+
+fn escape(name: &str) -> String {
+    let mut escaped = String::with_capacity(name.len());
+    for character in name.chars() {
+        if matches!(character, '/' | '%') || is_rejected(character) {
+            for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+                write!(escaped, "%{byte:02X}").expect("a string takes any text");
+            }
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::seeded;
+    use super::*;
+
+    #[test]
+    fn names_map_to_the_documented_nodes() {
+        let base = Base::parse("/locks/").unwrap();
+        for (name, node) in [
+            ("invoice:42", "/locks/invoice:42"),
+            ("orders/42", "/locks/orders/42"),
+            ("100% Zoë", "/locks/100% Zoë"),
+            ("/orders", "/locks/.crosslock~%2Forders"),
+            ("a//100%", "/locks/.crosslock~a%2F%2F100%25"),
+            ("..", "/locks/.crosslock~.."),
+            ("a\n🔒", "/locks/.crosslock~a%0A%F0%9F%94%92"),
+            (".crosslock", "/locks/.crosslock~.crosslock"),
+            ("a/.crosslock-pin", "/locks/.crosslock~a%2F.crosslock-pin"),
+        ] {
+            assert_eq!(base.site(name).node, node);
+        }
+        let site = base.site("a/b/c");
+        assert_eq!(site.witness("t"), "/locks/.crosslock/lock-a%2Fb%2Fc/t");
+        assert_eq!(site.pin(), "/locks/a/b/c/.crosslock-pin");
+        assert_eq!(site.parents().collect::<Vec<_>>(), ["/locks/a", "/locks/a/b"]);
+        assert_eq!(base.site(&["a"; 32].join("/")).parents().count(), 31);
+        assert_eq!(base.site(&["a"; 33].join("/")).parents().count(), 0);
+        assert_eq!(Base::parse("/").unwrap().site("a").node, "/a");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_name_has_valid_nodes_that_lead_back_to_it(
+            name in r"(/|\.|%|%2F|a|\.crosslock|~|-pin|[^\x00]){1,12}",
+            base in "|/base",
+        ) {
+            let base = Base::parse(&base).unwrap();
+            let site = base.site(&name);
+            prop_assert!(check_path(&site.node).is_ok() && check_path(&site.record).is_ok());
+            prop_assert_eq!(base.name_at(&site.node), Some(name));
+            prop_assert_eq!(ancestors(&site.record).last().map(String::from), Some(base.books()));
+            for own in [site.pin(), site.witness("t"), site.record, base.books()] {
+                prop_assert_eq!(base.name_at(&own), None);
+            }
+        }
+    }
+}
