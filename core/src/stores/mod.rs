@@ -1,5 +1,7 @@
 //! The only list of stores.
 
+#[cfg(feature = "cassandra")]
+mod cassandra;
 #[cfg(feature = "file")]
 mod file;
 #[cfg(feature = "memory")]
@@ -38,6 +40,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     let scheme = url.scheme.split('+').next().unwrap_or_default().to_owned();
     let open = match scheme.as_str() {
         "file" | "local" => store!("file", file::configure),
+        "cassandra" | "scylla" => store!("cassandra", cassandra::configure),
         "memory" => store!("memory", memory::configure),
         "zookeeper" => store!("zookeeper", zookeeper::configure),
         _ => {

@@ -1,0 +1,232 @@
+//! One acquisition. Each insert carries a mark of its own, and is remembered until its outcome is known.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use scylla::value::{CqlTimestamp, CqlValue};
+
+use super::fault::Kind;
+use super::layout::Layout;
+use super::link::Pending;
+use super::rows::{Row, Values, is_applied, text};
+use super::{Cassandra, back_off};
+use crate::clock::{Moment, sleep_until, within};
+use crate::error::Result;
+use crate::keeper::Retry;
+use crate::stamp::Stamp;
+use crate::store::{Claim, Released, Request};
+
+/// An insert that takes longer is probably up against rivals, so a plain read looks for the winner.
+const SLOW_INSERT: Duration = Duration::from_millis(200);
+/// How long a coordinator goes on with a write whose connection broke: its default `write_request_timeout`.
+const LATEST_WRITE: Duration = Duration::from_secs(2);
+
+pub(super) struct RowClaim {
+    store: Arc<Cassandra>,
+    request: Request,
+    owner: Option<String>,
+    /// The row that this claim took, or the lease that it found to be its owner's.
+    held: Option<Entry>,
+    /// The insert whose answer is awaited.
+    newest: Option<Insert>,
+    /// Inserts that failed, and may have taken effect or may yet.
+    doubtful: Vec<(Insert, Kind)>,
+    has_asked: bool,
+    /// A delete went out, and its outcome is not known.
+    may_have_deleted: bool,
+}
+
+/// What a row holds.
+#[derive(Clone)]
+struct Entry {
+    mark: String,
+    since_ms: u64,
+}
+
+struct Insert {
+    entry: Entry,
+    sent: Moment,
+    pending: Pending,
+}
+
+impl RowClaim {
+    pub fn new(store: Arc<Cassandra>, request: &Request, owner: Option<&str>) -> RowClaim {
+        RowClaim {
+            store,
+            request: request.clone(),
+            owner: owner.map(String::from),
+            held: None,
+            newest: None,
+            doubtful: Vec::new(),
+            has_asked: false,
+            may_have_deleted: false,
+        }
+    }
+
+    /// LACK's table has room for the owner alone, so there all leases of one owner bear the same mark.
+    fn shared_mark(&self) -> Option<&str> {
+        self.owner.as_deref().filter(|_| self.store.options.layout == Layout::Lack)
+    }
+
+    fn new_entry(&self) -> Entry {
+        let mut stamp = Stamp::new(&self.request);
+        stamp.owner = self.owner.clone();
+        Entry {
+            mark: self.shared_mark().map_or_else(|| stamp.to_json(), String::from),
+            since_ms: stamp.since_ms,
+        }
+    }
+
+    fn values(&self, entry: &Entry) -> Values {
+        vec![
+            ("name", text(&self.request.name)),
+            ("mark", text(&entry.mark)),
+            ("since", CqlValue::Timestamp(CqlTimestamp(entry.since_ms as i64))),
+            ("ttl_ms", CqlValue::BigInt(self.request.ttl.as_millis() as i64)),
+            ("row_ttl", CqlValue::Int(self.store.options.row_ttl(self.request.ttl))),
+        ]
+    }
+
+    async fn send_insert(&self) -> Result<Insert> {
+        let link = self.store.link().await?;
+        let (entry, sent) = (self.new_entry(), Moment::now());
+        let pending = link.send(self.store.statements.insert.clone(), self.values(&entry));
+        Ok(Insert { entry, sent, pending })
+    }
+
+    fn wrote(&self, insert: &Insert, row: &Row) -> bool {
+        self.store.options.layout.mark(row) == Some(&insert.entry.mark)
+    }
+
+    fn win(&mut self, insert: Insert) -> Moment {
+        self.held = Some(insert.entry);
+        insert.sent
+    }
+
+    /// Takes `row` as this claim's if a failed insert wrote it after all.
+    fn recognise(&mut self, row: &Row) -> Option<Moment> {
+        let index = self.doubtful.iter().position(|(insert, _)| self.wrote(insert, row))?;
+        let (insert, _) = self.doubtful.remove(index);
+        Some(self.win(insert))
+    }
+
+    /// The row to renew or release. A lease that has not asked for the lock stands for any lease of its owner.
+    async fn entry(&mut self) -> Result<Option<Entry>> {
+        if self.held.is_some() || self.has_asked || self.owner.is_none() {
+            return Ok(self.held.clone());
+        }
+        if self.shared_mark().is_some() {
+            return Ok(Some(self.new_entry()));
+        }
+        let layout = self.store.options.layout;
+        self.held = self.store.read(&self.request.name).await?.and_then(|row| {
+            let stamp = layout.stamp(&row).filter(|stamp| stamp.owner == self.owner)?;
+            Some(Entry { mark: layout.mark(&row)?.into(), since_ms: stamp.since_ms })
+        });
+        Ok(self.held.clone())
+    }
+
+    /// Undoes an insert that takes effect after its claim was released, without holding the release up.
+    fn undo_when_late(&self, insert: Insert) {
+        let (store, values, ttl) = (self.store.clone(), self.values(&insert.entry), self.request.ttl);
+        tokio::spawn(async move {
+            match insert.pending.outcome().await {
+                Ok(rows) if is_applied(&rows).unwrap_or(false) => {}
+                Err(_) => sleep_until(Moment::now() + LATEST_WRITE).await,
+                Ok(_) => return,
+            }
+            let mut retry = Retry::until(Moment::now() + ttl);
+            loop {
+                let delete = store.write(&store.statements.delete, values.clone(), || ());
+                match retry.attempt(Moment::NEVER, delete).await {
+                    Err(fault) if !retry.is_hopeless(&fault) => retry.pause(Moment::NEVER).await,
+                    _ => return,
+                }
+            }
+        });
+    }
+}
+
+#[async_trait]
+impl Claim for RowClaim {
+    async fn acquire(&mut self) -> Result<Option<Moment>> {
+        if self.has_asked && self.held.is_some() {
+            return self.confirm().await;
+        }
+        self.held = None;
+        let mut timeouts = 0;
+        loop {
+            // Waiters poll with plain reads, which cannot make the holder's conditional writes time out.
+            let looks_first = std::mem::replace(&mut self.has_asked, true) || self.shared_mark().is_some();
+            if looks_first
+                && let Some(row) = self.store.read(&self.request.name).await?
+                && !self.newest.as_ref().is_some_and(|insert| self.wrote(insert, &row))
+            {
+                return Ok(self.recognise(&row));
+            }
+            let pending = match &self.newest {
+                Some(insert) => insert.pending.clone(),
+                None => self.newest.insert(self.send_insert().await?).pending.clone(),
+            };
+            let answer = within(Moment::now() + SLOW_INSERT, pending.answer()).await;
+            let Some((answer, insert)) = answer.and_then(|answer| Some((answer, self.newest.take()?))) else {
+                continue;
+            };
+            match answer {
+                Ok(rows) => {
+                    // A server that had to repeat its own round may report the row that it has just written.
+                    let is_ours =
+                        is_applied(&rows)? || (self.shared_mark().is_none() && self.wrote(&insert, &rows[0]));
+                    let granted = if is_ours { Some(self.win(insert)) } else { self.recognise(&rows[0]) };
+                    // This round has settled every earlier one that the server had finished with.
+                    self.doubtful.retain(|(_, kind)| *kind == Kind::Unanswered);
+                    return Ok(granted);
+                }
+                Err(fault) => {
+                    self.doubtful.push((insert, fault.kind));
+                    back_off(fault, &mut timeouts).await?;
+                }
+            }
+        }
+    }
+
+    async fn confirm(&mut self) -> Result<Option<Moment>> {
+        let Some(entry) = self.entry().await? else { return Ok(None) };
+        let sent = Moment::now();
+        let is_renewed = self.store.write(&self.store.statements.renew, self.values(&entry), || ()).await?;
+        Ok(is_renewed.then_some(sent))
+    }
+
+    async fn release(&mut self) -> Result<Released> {
+        if let Some(pending) = self.newest.as_ref().map(|insert| insert.pending.clone()) {
+            let answer = pending.answer().await;
+            match (self.newest.take(), answer) {
+                (Some(insert), Ok(rows)) if is_applied(&rows)? => self.held = Some(insert.entry),
+                (Some(insert), Err(fault)) => self.doubtful.push((insert, fault.kind)),
+                _ => {}
+            }
+        }
+        let (store, mut released) = (self.store.clone(), Released::NotHeld);
+        if let Some(entry) = self.entry().await? {
+            let (values, mut sends) = (self.values(&entry), u32::from(self.may_have_deleted));
+            let on_send = || (sends, self.may_have_deleted) = (sends + 1, true);
+            if store.write(&store.statements.delete, values, on_send).await? || sends > 1 {
+                released = Released::Freed;
+            }
+        } else {
+            for (insert, _) in &self.doubtful {
+                if store.write(&store.statements.delete, self.values(&insert.entry), || ()).await? {
+                    released = Released::Freed;
+                }
+            }
+        }
+        for (insert, kind) in std::mem::take(&mut self.doubtful) {
+            // Under a shared mark the row could by then be a later lease of the same owner.
+            if kind == Kind::Unanswered && self.shared_mark().is_none() {
+                self.undo_when_late(insert);
+            }
+        }
+        Ok(released)
+    }
+}

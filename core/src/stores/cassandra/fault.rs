@@ -1,0 +1,110 @@
+//! The driver's errors, sorted by what they say about the request and the connection.
+
+use std::io::ErrorKind;
+
+use scylla::errors::{
+    ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError,
+    MetadataError, NewSessionError, PrepareError, RequestAttemptError,
+};
+
+use crate::error::Error;
+
+/// "The result of this conditional write is unknown", which the driver has no name for.
+const CAS_WRITE_UNKNOWN: i32 = 0x1700;
+
+/// A failed request. If it was a write, it may have taken effect all the same.
+#[derive(Debug, Clone)]
+pub(super) struct Fault {
+    pub kind: Kind,
+    pub error: Error,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The coordinator gave up, most often because of rivals. The next conditional write settles the outcome.
+    TimedOut,
+    /// The server answered with another error.
+    Failed,
+    /// No answer came, so the request may yet be carried out.
+    Unanswered,
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        fault.error
+    }
+}
+
+impl Fault {
+    pub fn unanswered(error: Error) -> Fault {
+        Fault { kind: Kind::Unanswered, error }
+    }
+}
+
+/// The fault, and whether to give up the connection for another.
+pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
+    use {ExecutionError as E, PrepareError::AllAttemptsFailed, RequestAttemptError::DbError as Answer};
+    let (E::LastAttemptError(Answer(code, message))
+    | E::PrepareError(AllAttemptsFailed { first_attempt: Answer(code, message) })) = &cause
+    else {
+        return (Fault::unanswered(Error::unreachable(cause)), true);
+    };
+    let failed = |error| Fault { kind: Kind::Failed, error };
+    match code {
+        DbError::WriteTimeout { .. } | DbError::ReadTimeout { .. } | DbError::Other(CAS_WRITE_UNKNOWN) => {
+            (Fault { kind: Kind::TimedOut, error: Error::unreachable(message) }, false)
+        }
+        DbError::Unauthorized | DbError::SyntaxError | DbError::ConfigError => {
+            (failed(Error::refused(message)), false)
+        }
+        // The table may have been dropped or altered. A new connection looks at it again.
+        DbError::Invalid => (failed(Error::refused(message)), true),
+        // This node may be the one that is cut off from the rest.
+        DbError::Unavailable { .. } | DbError::IsBootstrapping => {
+            (failed(Error::unreachable(format!("too few replicas are up: {message}"))), true)
+        }
+        _ => (failed(Error::unreachable(format!("{code}: {message}"))), false),
+    }
+}
+
+pub(super) fn of_connecting(cause: NewSessionError, uses_tls: bool) -> Error {
+    use ConnectionSetupRequestErrorKind as Setup;
+    let NewSessionError::MetadataError(MetadataError::ConnectionPoolError(ConnectionPoolError::Broken {
+        last_connection_error: cause,
+    })) = &cause
+    else {
+        return Error::unreachable(cause);
+    };
+    let hung_up = || {
+        let hint = if uses_tls {
+            "check that it speaks TLS, and needs no tls_cert"
+        } else {
+            "if it needs TLS, add tls=true"
+        };
+        Error::unreachable(format!("the server hung up ({cause}); {hint}"))
+    };
+    match cause {
+        ConnectionError::IoError(cause) => match cause.kind() {
+            ErrorKind::InvalidData => Error::refused(format!(
+                "TLS failed: {cause}; check that the port speaks TLS, that its certificate is for this host, \
+                 and that tls_ca names its authority"
+            )),
+            ErrorKind::UnexpectedEof => hung_up(),
+            _ => Error::unreachable(cause),
+        },
+        ConnectionError::ConnectionSetupRequestError(setup) => match &setup.error {
+            Setup::MissingAuthentication => {
+                Error::refused("the server needs a login; put user:password@ before the host")
+            }
+            // Cassandra uses the same code when it cannot reach the replicas that keep the password.
+            Setup::DbError(DbError::AuthenticationError, message)
+                if !message.starts_with("Unable to perform") =>
+            {
+                Error::refused(format!("the login was refused: {message}"))
+            }
+            Setup::BrokenConnection(_) => hung_up(),
+            other => Error::unreachable(other),
+        },
+        other => Error::unreachable(other),
+    }
+}

@@ -1,0 +1,159 @@
+//! `cassandra://` and `scylla://`: a lock is a row with a TTL, written only by lightweight transactions.
+
+mod claim;
+mod connection;
+mod dial;
+mod doctor;
+mod fault;
+mod fence;
+mod layout;
+mod link;
+mod options;
+mod rows;
+mod schema;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::claim::RowClaim;
+use self::connection::Connection;
+use self::fault::{Fault, Kind};
+use self::layout::Statements;
+use self::link::Link;
+use self::options::Options;
+use self::rows::{Row, Values, is_applied, text};
+use self::schema::Table;
+use crate::clock::{Moment, sleep_until};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::inspect::{Finding, Holder};
+use crate::keeper::jittered;
+use crate::store::{Claim, Opener, Request, Store, Timing};
+use crate::store_url::StoreUrl;
+
+const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
+/// Beyond this many timeouts in a row, the cause is more likely a sick replica than rivals.
+const MOST_TIMEOUTS: u32 = 4;
+
+pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
+    let options = Arc::new(Options::take_from(url, settings)?);
+    let default_ttl = settings.ttl;
+    Ok(Box::new(move || {
+        Arc::new(Cassandra {
+            statements: options.layout.statements(&options.qualified(&options.table)),
+            connection: Connection::new(options.clone()),
+            options: options.clone(),
+            default_ttl,
+        })
+    }))
+}
+
+struct Cassandra {
+    options: Arc<Options>,
+    statements: Statements,
+    connection: Connection,
+    default_ttl: Duration,
+}
+
+impl Cassandra {
+    /// A link on which the lock table is known to be there.
+    async fn link(&self) -> Result<Arc<Link>> {
+        let link = self.connection.link().await?;
+        let options = &*self.options;
+        let table = Table { options, name: &options.table, columns: options.layout.columns() };
+        link.lock_table_checked.get_or_try_init(|| table.ensure(&link)).await?;
+        Ok(link)
+    }
+
+    /// A quorum read, which sees every conditional write that has been acknowledged.
+    async fn read(&self, name: &str) -> Result<Option<Row>> {
+        Ok(self.link().await?.ask(self.statements.read.clone(), vec![("name", text(name))]).await?.pop())
+    }
+
+    /// Whether a conditional write applied. It is repeated while rivals make it time out.
+    async fn write(&self, statement: &Arc<str>, values: Values, mut on_send: impl FnMut()) -> Result<bool> {
+        let mut timeouts = 0;
+        loop {
+            let link = self.link().await?;
+            on_send();
+            match link.ask(statement.clone(), values.clone()).await {
+                Ok(rows) => return is_applied(&rows),
+                Err(fault) => back_off(fault, &mut timeouts).await?,
+            }
+        }
+    }
+}
+
+/// Waits before a conditional write is repeated, or fails if rivals are not what stopped it.
+async fn back_off(fault: Fault, timeouts: &mut u32) -> Result<()> {
+    if fault.kind != Kind::TimedOut || *timeouts == MOST_TIMEOUTS {
+        return Err(fault.error);
+    }
+    sleep_until(Moment::now() + jittered(FIRST_BACK_OFF * (1 << *timeouts))).await;
+    *timeouts += 1;
+    Ok(())
+}
+
+#[async_trait]
+impl Store for Cassandra {
+    fn timing(&self) -> Timing {
+        Timing {
+            poll: (Duration::from_millis(20), Duration::from_millis(150)),
+            hand_over: Duration::from_millis(200),
+            slow_reply: Duration::from_secs(1),
+            ..Timing::default()
+        }
+    }
+
+    fn guarantees(&self) -> &'static str {
+        "A quorum of replicas agrees on every lock, so locks and tokens survive the loss of a minority. \
+         Locks expire by the nodes' clocks, which must agree."
+    }
+
+    fn ttl_in_force(&self, ttl: Duration) -> Duration {
+        options::whole_seconds(ttl)
+    }
+
+    fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
+        Box::new(RowClaim::new(self, request, None))
+    }
+
+    fn lease(self: Arc<Self>, request: &Request, owner: &str) -> Result<Box<dyn Claim>> {
+        Ok(Box::new(RowClaim::new(self, request, Some(owner))))
+    }
+
+    async fn draw_fence(&self) -> Result<u64> {
+        self.next_fence().await
+    }
+
+    async fn holder(&self, name: &str) -> Result<Option<Holder>> {
+        Ok(self.read(name).await?.map(|row| self.options.layout.holder(&row)))
+    }
+
+    async fn holders(&self, _prefix: &str) -> Result<Vec<Holder>> {
+        let rows = self.link().await?.ask(self.statements.read_all.clone(), vec![]).await?;
+        Ok(rows.iter().map(|row| self.options.layout.holder(row)).collect())
+    }
+
+    async fn force_release(&self, name: &str, holder: &Holder, _whole_connection: bool) -> Result<bool> {
+        let layout = self.options.layout;
+        let Some(row) = self.read(name).await?.filter(|row| layout.holder(row).id == holder.id) else {
+            return Ok(false);
+        };
+        let mut values = vec![("name", text(name))];
+        values.extend(layout.mark(&row).map(|mark| ("mark", text(mark))));
+        values.extend(row.get("timestamp").map(|since| ("since", since.clone())));
+        let mut sends = 0;
+        Ok(self.write(&self.statements.delete_as_seen, values, || sends += 1).await? || sends > 1)
+    }
+
+    async fn examine(&self) -> Result<Vec<Finding>> {
+        self.findings().await
+    }
+
+    async fn close(&self) {
+        self.connection.close();
+    }
+}

@@ -1,0 +1,60 @@
+//! Values and results, by name: Cassandra and Scylla differ in which columns a conditional write returns.
+
+use std::collections::HashMap;
+
+use scylla::response::query_result::QueryResult;
+use scylla::value::CqlValue;
+
+use crate::error::{Error, Result};
+
+/// For a statement's `:name` markers. One that is left out is null, and one too many is ignored.
+pub(super) type Values = Vec<(&'static str, CqlValue)>;
+
+pub(super) fn text(text: &str) -> CqlValue {
+    CqlValue::Text(text.into())
+}
+
+/// Has no entry for a null.
+#[derive(Debug, Clone)]
+pub(super) struct Row(HashMap<String, CqlValue>);
+
+impl Row {
+    pub fn all_of(result: QueryResult) -> Result<Vec<Row>> {
+        if !result.is_rows() {
+            return Ok(Vec::new());
+        }
+        let result = result.into_rows_result().map_err(unreadable)?;
+        let names = || result.column_specs().iter().map(|column| column.name().to_owned());
+        let named = |row: scylla::value::Row| {
+            Row(names().zip(row.columns).filter_map(|(name, value)| Some((name, value?))).collect())
+        };
+        result.rows().map_err(unreadable)?.map(|row| row.map(named).map_err(unreadable)).collect()
+    }
+
+    pub fn get(&self, column: &str) -> Option<&CqlValue> {
+        self.0.get(column)
+    }
+
+    pub fn text(&self, column: &str) -> Option<&str> {
+        self.get(column)?.as_text().map(String::as_str)
+    }
+
+    /// A `bigint`, or a `timestamp` in milliseconds.
+    pub fn number(&self, column: &str) -> Option<i64> {
+        let value = self.get(column)?;
+        value.as_bigint().or_else(|| value.as_cql_timestamp().map(|timestamp| timestamp.0))
+    }
+
+    pub fn flag(&self, column: &str) -> Option<bool> {
+        self.get(column)?.as_boolean()
+    }
+}
+
+/// Whether a conditional write took effect.
+pub(super) fn is_applied(rows: &[Row]) -> Result<bool> {
+    rows.first().and_then(|row| row.flag("[applied]")).ok_or_else(|| unreadable("it has no [applied] column"))
+}
+
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::refused(format!("the server's answer is unreadable: {cause}"))
+}
