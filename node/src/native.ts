@@ -52,6 +52,7 @@ interface Addon {
   Inbox: new (onRing: () => void) => Inbox;
   cancel(id: number): void;
   exit(): void;
+  runCommand(words: string[]): number;
 
   connect(url: string): Handle<"client">;
   configure(url: string): Handle<"client">;

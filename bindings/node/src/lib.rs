@@ -4,6 +4,7 @@
 //! [`outcome::Outcome`]. Each is marked `catch_unwind`, so that no panic reaches Node.
 
 pub mod client;
+pub mod command;
 pub mod events;
 pub mod guard;
 pub mod inbox;

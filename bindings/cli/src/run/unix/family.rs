@@ -51,9 +51,10 @@ fn for_each_process(mut visit: impl FnMut(pid_t)) {
         unsafe { libc::open(c"/proc".as_ptr(), libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC) };
     let mut buffer = [0_u8; 8192];
     // SAFETY: the kernel writes no more than the buffer's length.
-    while let filled @ 1.. =
-        unsafe { libc::syscall(libc::SYS_getdents64, folder, buffer.as_mut_ptr(), buffer.len()) }
-    {
+    let fill = |into: &mut [u8]| unsafe {
+        libc::syscall(libc::SYS_getdents64, folder, into.as_mut_ptr(), into.len())
+    };
+    while let filled @ 1.. = fill(&mut buffer) {
         let mut entries = &buffer[..filled as usize];
         while !entries.is_empty() {
             let name = std::ffi::CStr::from_bytes_until_nul(&entries[NAME_AT..]).ok();
