@@ -6,6 +6,7 @@
 mod arguments;
 mod bell;
 mod client;
+mod command;
 mod errors;
 mod events;
 mod exit;
@@ -23,6 +24,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     arguments::register(module)?;
     bell::register(module)?;
     client::register(module)?;
+    command::register(module)?;
     errors::register(module)?;
     events::register(module)?;
     exit::register(module)?;
