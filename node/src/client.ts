@@ -220,3 +220,9 @@ export function configure(url: string | URL): Client {
 
 /** @internal */
 export const defaultClient = new Client();
+
+/** @internal Checks an option that names a client. */
+export function clientOption(what: string, value: unknown): Client {
+  if (!(value instanceof Client)) throw new ConfigError(`${what} must be a client, as connect(url) returns`);
+  return value;
+}

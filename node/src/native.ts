@@ -59,6 +59,7 @@ interface Addon {
   describe(store: Store): string;
   close(store: Store): Operation<void>;
 
+  checkTerms(terms: Terms): void;
   acquire(store: Store, name: string, terms?: Terms): Operation<Grant>;
   tryAcquire(store: Store, name: string, terms?: Terms): Operation<Grant | null>;
   lockAll(store: Store, names: string[], terms?: Terms): Operation<GrantOfAll>;
@@ -87,6 +88,17 @@ interface Addon {
   renewLease(leases: Handle<"leases">, name: string): Operation<void>;
   claimLease(leases: Handle<"leases">, name: string): Operation<void>;
   releaseLease(leases: Handle<"leases">, name: string): Operation<void>;
+
+  holdAsRival(store: Store, name: string): Grant;
+  lose(store: Store, name: string): void;
+  startServer(
+    kind: string,
+    settings: Record<string, string>,
+  ): Operation<[id: number, port: number, url: string]>;
+  startProxy(target: string): [id: number, port: number];
+  setProxyOpen(id: number, open: boolean): void;
+  setProxyFrozen(id: number, frozen: boolean): void;
+  stopFixture(id: number): void;
 }
 
 export const native: Addon = require("./crosslock.node");

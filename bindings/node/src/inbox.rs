@@ -66,7 +66,7 @@ impl Inbox {
         env.add_env_cleanup_hook(mailbox.clone(), |mailbox| {
             events::leave(&mailbox);
             *mailbox.notes() = Notes::default();
-            drop(std::panic::catch_unwind(thread::release_all));
+            drop(std::panic::catch_unwind(thread::end));
         })?;
         events::join(mailbox.clone());
         Ok(Inbox(mailbox))

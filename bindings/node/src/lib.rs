@@ -13,4 +13,5 @@ pub mod leases;
 pub mod lock;
 pub mod operation;
 pub mod outcome;
+pub mod testing;
 pub mod thread;

@@ -6,7 +6,7 @@ use napi_derive::napi;
 use crate::client::Store;
 use crate::guard::Grant;
 use crate::operation::Operation;
-use crate::outcome::duration;
+use crate::outcome::{Outcome, duration};
 
 #[napi(object, object_to_js = false)]
 pub struct Terms {
@@ -31,6 +31,13 @@ fn on_terms<G: Send + 'static>(mut lock: Lock<G>, terms: Option<Terms>) -> Resul
         lock = lock.metadata(metadata);
     }
     Ok(lock)
+}
+
+/// Lets middleware refuse bad options when it is set up, rather than at each request.
+#[napi(catch_unwind)]
+pub fn check_terms(terms: Terms) -> Outcome<()> {
+    let lock = on_terms(crosslock::lock("any"), Some(terms));
+    Outcome(lock.and_then(|lock| crosslock::internal::check_lock(&lock)))
 }
 
 #[napi(catch_unwind)]

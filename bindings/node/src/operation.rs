@@ -31,7 +31,6 @@ impl Operation {
     pub fn start<T: ToNapiValue + 'static>(
         work: impl Future<Output = crosslock::Result<T>> + 'static,
     ) -> Self {
-        thread::release_at_process_exit();
         let work = Box::pin(async {
             let outcome = Outcome(work.await);
             Box::new(|env: &Env| outcome.deliver(env)) as Delivery

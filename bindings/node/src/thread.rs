@@ -2,9 +2,11 @@
 //!
 //! JavaScript knows holds and operations by number only, so garbage collection cannot release a lock.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
+use std::rc::Rc;
 
 use napi_derive::napi;
 
@@ -17,12 +19,19 @@ pub struct Owned {
     last_id: Id,
     pub operations: BTreeMap<Id, Work>,
     pub guards: BTreeMap<Id, Guard>,
+    /// The test kit's servers and proxies.
+    pub fixtures: BTreeMap<Id, Rc<dyn Any>>,
 }
 
 thread_local! {
     /// Has no destructor, so that it is still there when the process's exit handlers run.
     static OWNED: ManuallyDrop<RefCell<Owned>> = const {
-        ManuallyDrop::new(RefCell::new(Owned { last_id: 0, operations: BTreeMap::new(), guards: BTreeMap::new() }))
+        ManuallyDrop::new(RefCell::new(Owned {
+            last_id: 0,
+            operations: BTreeMap::new(),
+            guards: BTreeMap::new(),
+            fixtures: BTreeMap::new(),
+        }))
     };
 }
 
@@ -31,6 +40,7 @@ pub fn with<T>(work: impl FnOnce(&mut Owned) -> T) -> T {
 }
 
 pub fn next_id() -> Id {
+    release_at_process_exit();
     with(|owned| {
         owned.last_id += 1;
         owned.last_id
@@ -42,10 +52,21 @@ pub fn already_gone() -> napi::Error {
 }
 
 /// Starts the release of everything that this thread holds or waits for.
-pub fn release_all() {
+fn release_all() {
     // Waiters go first, or they would be granted what the guards release.
     drop(with(|owned| std::mem::take(&mut owned.operations)));
     drop(with(|owned| std::mem::take(&mut owned.guards)));
+}
+
+fn stop_fixtures() {
+    drop(with(|owned| std::mem::take(&mut owned.fixtures)));
+}
+
+/// For a thread that ends. It waits for no store: the releases go on in the background, and at the end of the
+/// process the core waits for them.
+pub fn end() {
+    release_all();
+    stop_fixtures();
 }
 
 /// Releases this thread's locks and waits for the stores, without the event loop.
@@ -53,12 +74,13 @@ pub fn release_all() {
 pub fn exit() {
     release_all();
     crosslock::internal::finish_releases();
+    stop_fixtures();
 }
 
 /// `process.exit()` and uncaught errors skip the main thread's clean-up hooks. Unlike an `exit` listener, a C
 /// exit handler runs when nothing can still be working under a lock: after the program's own listeners, its
 /// workers and the file operations of libuv's pool.
-pub fn release_at_process_exit() {
+fn release_at_process_exit() {
     #[cfg(unix)]
     {
         static REGISTERED: std::sync::Once = std::sync::Once::new();
