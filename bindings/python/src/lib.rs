@@ -15,6 +15,7 @@ mod interpreter;
 mod leases;
 mod operation;
 mod request;
+mod testing;
 
 use pyo3::prelude::*;
 
@@ -32,5 +33,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     leases::register(module)?;
     operation::register(module)?;
     request::register(module)?;
+    testing::register(module)?;
     Ok(())
 }
