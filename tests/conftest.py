@@ -1,0 +1,77 @@
+"""Fixtures for every suite.
+
+A test that takes `store` runs once per row of support/kinds.py. A mark narrows that, by name
+or by field, and `--store NAME` picks rows from the command line:
+
+    @pytest.mark.stores("postgres", "pgbouncer")
+    @pytest.mark.stores(networked=True)
+"""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("support", "contract.checks")
+
+from support import KINDS, Store, unique  # noqa: E402
+from support.store import server_url  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", action="append", choices=list(KINDS), help="run only this store's tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stores(*names, **fields): the stores that a test runs on")
+
+
+def pytest_generate_tests(metafunc):
+    if "store" not in metafunc.fixturenames:
+        return
+    kinds = list(KINDS.values())
+    for mark in metafunc.definition.iter_markers("stores"):
+        named = [KINDS[name] for name in mark.args or KINDS]
+        kinds = [
+            kind
+            for kind in kinds
+            if kind in named and all(getattr(kind, key) == so for key, so in mark.kwargs.items())
+        ]
+    assert kinds, f"no store fits the marks of {metafunc.definition.nodeid}"
+    metafunc.parametrize("kind", kinds, ids=lambda kind: kind.name)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (wanted := config.getoption("store")):
+        return
+    chosen, others = [], []
+    for item in items:
+        kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
+        (chosen if getattr(kind, "name", None) in wanted else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = chosen
+
+
+@pytest.fixture
+def name():
+    """A lock name that no other test uses."""
+    return unique()
+
+
+@pytest.fixture
+def open_store(tmp_path):
+    """`open_store("redis")` gives a `Store`, for a test that is not run on each in turn."""
+    with contextlib.ExitStack() as cleanup:
+
+        def open_one(name):
+            kind = KINDS[name]
+            serverless = {"file": (tmp_path / "locks").as_uri(), "memory": f"memory://{unique()}"}
+            url = server_url(kind.server) if kind.server else serverless[name]
+            return Store(kind, url, cleanup)
+
+        yield open_one
+
+
+@pytest.fixture
+def store(kind, open_store):
+    """Each store in turn, under a prefix that no other test uses."""
+    return open_store(kind.name)

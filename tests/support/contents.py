@@ -1,0 +1,58 @@
+"""How many entries a store has under a test's prefix, as its vendor's own driver sees it."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+def _files(url, _prefix, _cleanup):
+    return sum(path.is_file() for path in Path(unquote(url.path)).rglob("*"))
+
+
+def _redis_keys(url, prefix, cleanup):
+    import redis
+
+    client = cleanup.enter_context(redis.Redis.from_url(url.geturl()))
+    return len(set(client.scan_iter(f"*{prefix}*", count=1000)))
+
+
+def _zookeeper_nodes(url, prefix, cleanup):
+    from kazoo.client import KazooClient
+    from kazoo.exceptions import NoNodeError
+
+    client = KazooClient(url.netloc)
+    cleanup.callback(client.close)
+    cleanup.callback(client.stop)
+    client.start()
+
+    def count(path):
+        try:
+            return (prefix in path) + sum(count(f"{path}/{child}") for child in client.get_children(path))
+        except NoNodeError:
+            return 0
+
+    return count(url.path)
+
+
+def _cassandra_rows(url, prefix, cleanup):
+    from cassandra.cluster import Cluster
+
+    cluster = cleanup.enter_context(Cluster([url.hostname], url.port or 9042))
+    session = cluster.connect(keyspace := url.path.strip("/"))
+    tables = cluster.metadata.keyspaces[keyspace].tables
+    return sum(prefix in str(row) for table in tables for row in session.execute(f'SELECT * FROM "{table}"'))
+
+
+# The other stores write nothing per name, except Azure, where a blob is meant to stay.
+COUNTERS = {
+    "file": _files,
+    "redis": _redis_keys,
+    "zookeeper": _zookeeper_nodes,
+    "cassandra": _cassandra_rows,
+    "cassandra_lack": _cassandra_rows,
+}
+
+
+def count_entries(store):
+    with ExitStack() as cleanup:
+        return COUNTERS[store.name](urlsplit(store.base_url), store.prefix, cleanup)

@@ -1,0 +1,69 @@
+"""The one table of stores, and of the ways in which each departs from the common contract."""
+
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    # The URL schemes that lead to it.
+    schemes: tuple = ()
+    # CROSSLOCK_TEST_<SERVER> has its URL. A store without one needs no server.
+    server: str | None = None
+    options: dict = field(default_factory=dict)
+    # Other processes see its locks.
+    shared: bool = True
+    # A lock ends with its holder's connection or process, without waiting for the ttl.
+    ends_with_holder: bool = False
+    leases: bool = False
+    # The shortest ttl that the tests use, and the longest that the store keeps.
+    short_ttl: float = 2
+    longest_ttl: float | None = None
+    # How long after the ttl the lock of a silent holder may still be taken.
+    lateness: float = 1
+    # The optional fields of a Holder that it fills in.
+    knows: tuple = ("name", "host", "pid", "since", "metadata")
+    # The shared test server asks for a password or key.
+    checks_password: bool = False
+    # Names that differ only by case or accent may be one lock.
+    folds_names: bool = False
+
+    @property
+    def networked(self):
+        """It is reached over TCP, so a holder that falls silent gives way."""
+        return self.server is not None
+
+    @property
+    def sql(self):
+        return self.networked and self.ends_with_holder
+
+
+_SQL = Kind("sql", ends_with_holder=True, checks_password=True, knows=())
+_POSTGRES = replace(_SQL, schemes=("postgres", "postgresql", "pgsql"), knows=("host", "pid"))
+_CASSANDRA = Kind("cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3)
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("file", ("file", "local"), ends_with_holder=True),
+        Kind("memory", ("memory",), shared=False, leases=True),
+        replace(_POSTGRES, name="postgres", server="POSTGRES"),
+        replace(_POSTGRES, name="pgbouncer", server="PGBOUNCER"),
+        replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION"),
+        replace(_SQL, name="mysql", schemes=("mysql", "mysql2"), server="MYSQL", folds_names=True),
+        replace(_SQL, name="mariadb", schemes=("mariadb",), server="MARIADB"),
+        Kind("redis", ("redis", "rediss"), "REDIS", leases=True),
+        Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
+        _CASSANDRA,
+        replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}),
+        Kind(
+            "azure",
+            ("azure",),
+            "AZURE",
+            leases=True,
+            short_ttl=15,
+            longest_ttl=60,
+            checks_password=True,
+        ),
+    )
+}
