@@ -1,17 +1,62 @@
 VENV := .venv
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
+FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
+PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
-.PHONY: python
+.PHONY: demo test lint features build rust python python-package node
 
-# Builds the native module into the source tree. The rename leaves running processes their old copy.
-python: $(VENV)/installed
-	cargo build -p crosslock-python
+# The steps share Cargo's folder, and timing tests should have the machine to themselves.
+.NOTPARALLEL:
+
+demo: rust python-package node
+	@$(VENV)/bin/python examples/bank/demo.py
+
+test: lint features build
+	tests/run $(PYTEST_ARGS)
+
+lint: $(VENV)/installed node_modules/.package-lock.json
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --package crosslock --features testing --no-deps
+	$(VENV)/bin/ruff check . tests/stores
+	$(VENV)/bin/ruff format --check . tests/stores
+	$(VENV)/bin/mypy
+	npm run --silent lint
+
+# The core builds with each feature alone, and with none.
+features:
+	for feature in "" $(FEATURES); do \
+		cargo check --package crosslock --no-default-features --features "$$feature" || exit; \
+	done
+
+# Debug builds of everything, into the source tree.
+build: rust python node
+
+rust:
+	cargo build --package crosslock-cli --package crosslock-examples --bins --examples
+
+python: python-package $(VENV)/installed
+
+# The rename leaves running processes their old copy of the native module.
+python-package: $(VENV)/linked
+	cargo build --package crosslock-python
 	cp $(TARGET)/debug/libcrosslock_python.$(SHARED_LIBRARY) python/crosslock/_native.new.so
 	mv python/crosslock/_native.new.so python/crosslock/_native.abi3.so
 
-$(VENV)/installed: tests/requirements.txt
-	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+node: node_modules/.package-lock.json
+	CROSSLOCK_BUILD_PROFILE=dev node node/prepare.mjs
+
+# An environment that has the package and nothing else, not even pip, for which Debian needs a further package.
+$(VENV)/linked:
+	python3 -m venv --without-pip $(VENV)
 	echo "$(CURDIR)/python" > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/crosslock.pth"
 	touch $@
+
+$(VENV)/installed: tests/requirements.txt | $(VENV)/linked
+	test -x $(VENV)/bin/pip || { python3 -c 'import ensurepip' || tests/stores install venv; python3 -m venv $(VENV); }
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund

@@ -28,6 +28,7 @@ _DEBIAN = {
     "azure": [],
     "php": ["php-cli", "php-pgsql", "php-mysql"],
     "faketime": ["libfaketime", "faketime"],
+    "venv": ["python3-venv"],
 }
 NAMES = list(_DEBIAN)
 
