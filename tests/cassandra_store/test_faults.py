@@ -1,0 +1,133 @@
+"""Conditional writes that time out, arrive late or meet rivals."""
+
+import threading
+
+import pytest
+
+from crosslock import LockTimeout, StoreError
+from support import in_parallel, unique, wait_until
+
+from .relay import CAS_TIMEOUT, LOCAL_QUORUM, LOCAL_SERIAL, QUORUM, SERIAL, UNAVAILABLE
+
+pytestmark = pytest.mark.stores("cassandra", "cassandra_lack")
+either_error = pytest.mark.parametrize("error", [CAS_TIMEOUT, UNAVAILABLE], ids=["timeout", "unavailable"])
+RENEWAL = "BEGIN BATCH"
+
+
+@either_error
+@pytest.mark.parametrize("forwards", [True, False], ids=["applied", "dropped"])
+def test_a_write_that_fails_is_settled_whether_or_not_it_applied(store, relay, name, error, forwards):
+    traps = [relay.trap(text, error=error, forwards=forwards) for text in ("INSERT", RENEWAL, "DELETE")]
+    rival = store.connect().lock(name)
+    with relay.store.connect().lock(name, timeout=0) as held:
+        held.fencing_token()
+        assert rival.try_acquire() is None
+    rival.try_acquire().release()
+    assert [trap.times for trap in traps] == [0, 0, 0]
+
+
+@either_error
+def test_a_lease_whose_writes_fail_but_apply_is_taken_and_released(store, relay, name, error):
+    traps = [relay.trap(text, error=error) for text in ("INSERT", "DELETE")]
+    leases = relay.store.connect().leases("worker-1", 60)
+    leases.acquire(name)
+    assert store.connect().holder(name).id == "worker-1"
+    leases.release(name)
+    assert store.connect().holder(name) is None
+    assert [trap.times for trap in traps] == [0, 0]
+
+
+def test_a_timeout_is_not_taken_for_a_grant_of_a_lease_that_the_owner_had_before(store, relay, name):
+    store.connect().leases("worker-1", 60).acquire(name)
+    relay.trap("INSERT", error=CAS_TIMEOUT)
+    with pytest.raises(LockTimeout):
+        relay.store.connect().leases("worker-1", 60).acquire(name)
+    store.connect().leases("worker-1", 60).release(name)
+
+
+def test_inserts_that_time_out_behind_a_holder_mean_busy(store, relay, name):
+    trap = relay.trap("INSERT", error=CAS_TIMEOUT, times=100)
+    with store.connect().lock(name):
+        assert relay.store.connect().lock(name).try_acquire() is None
+    assert trap.times < 100
+
+
+def test_inserts_that_keep_timing_out_on_a_free_lock_are_a_store_error(store, relay, name):
+    relay.trap("INSERT", error=CAS_TIMEOUT, forwards=False, times=1000)
+    with pytest.raises(StoreError, match="timed out") as raised:
+        relay.store.connect(connect_timeout=2).lock(name).acquire()
+    assert raised.value.retryable
+
+
+def test_an_insert_that_arrives_after_its_release_is_undone(store, relay, name):
+    late = relay.trap("INSERT", gate=threading.Event())
+    relay.store.connect().lock(name, ttl=600).acquire().release()
+    late.gate.set()
+    wait_until(late.answered.is_set)
+    store.connect().lock(name, timeout=10).acquire().release()
+
+
+def test_a_delete_that_arrives_late_spares_the_next_holder(store, relay, name):
+    late = relay.trap("DELETE", gate=threading.Event())
+    lock = relay.store.connect().lock(name)
+    lock.acquire().release()
+    with lock as held:
+        late.gate.set()
+        wait_until(late.answered.is_set)
+        held.fencing_token()
+
+
+@pytest.mark.parametrize(
+    ("option", "levels"), [(None, (QUORUM, SERIAL)), ("LOCAL_SERIAL", (LOCAL_QUORUM, LOCAL_SERIAL))]
+)
+def test_every_write_to_a_lock_is_conditional_at_the_level_asked_for(relay, name, option, levels):
+    client = relay.store.connect(serial_consistency=option)
+    with client.lock(name) as held:
+        held.fencing_token()
+    client.leases("worker-1", 60).claim(name)
+    client.force_release(name)
+
+    assert {(each.consistency, each.serial_consistency) for each in relay.requests} == {levels}
+    writes = [
+        each
+        for each in relay.requests
+        if not each.text.startswith(("SELECT", "CREATE")) and "crosslock_fence" not in each.text
+    ]
+    assert {each.text.split()[0] for each in writes} == {"INSERT", "BEGIN", "DELETE"}
+    assert all(" IF " in each.text and not each.has_timestamp for each in writes)
+
+
+def test_a_waiter_polls_with_reads_that_cannot_disturb_the_holder(store, relay, name):
+    with store.connect().lock(name), pytest.raises(LockTimeout):
+        relay.store.connect().lock(name, timeout=1).acquire()
+    assert sum(" IF " in each.text and "CREATE" not in each.text for each in relay.requests) == 1
+
+
+def test_rapid_cycles_never_leave_a_stuck_row(store, name):
+    locks = [store.connect().lock(name, timeout=0) for _ in range(2)]
+    for turn in range(60):
+        locks[turn % 2].acquire().release()
+
+
+def test_twenty_contenders_all_get_their_turns_in_order_of_their_tokens(store, name):
+    inside, tokens = threading.Lock(), []
+
+    def contend(client):
+        for _ in range(2):
+            with client.lock(name, timeout=90) as held:
+                assert inside.acquire(blocking=False)
+                tokens.append(held.fencing_token())
+                inside.release()
+
+    in_parallel(contend, [store.connect() for _ in range(20)])
+    assert len(tokens) == 40
+    assert tokens == sorted(set(tokens))
+
+
+def test_twenty_single_attempts_at_once_give_one_holder_and_no_error(store):
+    clients = in_parallel(lambda _: store.connected(), range(20))
+    for name in (unique() for _ in range(3)):
+        holds = in_parallel(lambda lock: lock.try_acquire(), [client.lock(name) for client in clients])
+        (winner,) = filter(None, holds)
+        winner.release()
+        clients[0].lock(name, timeout=10).acquire().release()
