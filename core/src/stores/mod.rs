@@ -6,6 +6,8 @@ mod cassandra;
 mod file;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub(crate) mod sql;
 #[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
 mod tls;
 #[cfg(feature = "zookeeper")]
@@ -43,6 +45,12 @@ pub(crate) fn target(text: &str) -> Result<Target> {
         "cassandra" | "scylla" => store!("cassandra", cassandra::configure),
         "memory" => store!("memory", memory::configure),
         "zookeeper" => store!("zookeeper", zookeeper::configure),
+        "postgres" | "postgresql" | "pgsql" | "psql" | "postgis" => {
+            store!("postgres", sql::postgres::configure)
+        }
+        "mysql" | "mysql2" | "mariadb" | "mysqlgis" | "mysql-connector" | "trilogy" => {
+            store!("mysql", sql::mysql::configure)
+        }
         _ => {
             return Err(Error::config(format!(
                 "unknown store {scheme:?}; use postgres, mysql, mariadb, redis, cassandra, scylla, zookeeper, \

@@ -1,0 +1,170 @@
+//! `postgres://`, `mysql://` and `mariadb://`: locks that live as long as a connection.
+//!
+//! The server's idle timeout and the keeper's confirmations turn a connection into a lease. A [`Pool`] puts each
+//! attempt on a [`link`], whose [`driver`] sends all that has queued up as one statement. Whatever could stall,
+//! such as drawing a fence, runs on the [`Spare`], which holds no lock.
+
+mod claim;
+mod dialect;
+mod driver;
+mod link;
+#[cfg(feature = "mysql")]
+pub(super) mod mysql;
+mod options;
+mod pool;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
+mod spare;
+mod tls;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::claim::{LONGEST_POLL, SqlClaim};
+use self::dialect::Dialect;
+use self::pool::Pool;
+use self::spare::Spare;
+use crate::config::Settings;
+use crate::error::Result;
+use crate::inspect::{Finding, Holder};
+use crate::store::{Claim, Key, Opener, Request, Store, Timing};
+use crate::store_url::StoreUrl;
+
+const DEFAULT_CONNECTIONS: usize = 4;
+/// How often a holder, or a waiter that is queued on the server, makes sure that the server is there.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long an unused connection stays open.
+const LINGER: Duration = Duration::from_secs(5);
+/// The server's idle timeout on a connection that has not held anything yet.
+const FIRST_LEASE: Duration = Duration::from_secs(30);
+/// The gap between looks at a session that has been told to end.
+const DYING: Duration = Duration::from_millis(2);
+
+/// How to reach the server.
+#[derive(Clone)]
+struct Server {
+    dialect: Arc<dyn Dialect>,
+    connect_timeout: Duration,
+}
+
+impl Server {
+    /// How long a connection may be silent before it is replaced. That leaves time to try a new one.
+    fn patience(&self) -> Duration {
+        self.connect_timeout / 2
+    }
+
+    async fn connect(&self) -> Result<Box<dyn dialect::Session>> {
+        let deadline = crate::clock::Moment::now() + self.connect_timeout;
+        let session = crate::clock::within(deadline, self.dialect.connect()).await;
+        session.unwrap_or_else(|| Err(crate::error::Error::no_answer()))
+    }
+}
+
+/// `dialect` is called once per process, so that a forked child shares nothing with its parent.
+fn opener<D: Dialect + 'static>(
+    url: &mut StoreUrl,
+    settings: &Settings,
+    dialect: impl Fn() -> D + Send + Sync + 'static,
+) -> Result<Opener> {
+    let connections = url.take_count("max_connections", 2)?.unwrap_or(DEFAULT_CONNECTIONS);
+    let connect_timeout = settings.connect_timeout;
+    Ok(Box::new(move || {
+        let server = Server { dialect: Arc::new(dialect()), connect_timeout };
+        let (pool, spare) = (Pool::new(server.clone(), connections - 1), Spare::new(server.clone()));
+        Arc::new(Sql { server, pool, spare })
+    }))
+}
+
+struct Sql {
+    server: Server,
+    pool: Arc<Pool>,
+    spare: Spare,
+}
+
+impl Sql {
+    fn key_of(&self, name: &str) -> Key {
+        self.server.dialect.key(&name.into())
+    }
+}
+
+#[async_trait]
+impl Store for Sql {
+    fn timing(&self) -> Timing {
+        // `Claim::wait` keeps its own, shorter, gaps.
+        let gap = HEARTBEAT.min(self.server.patience());
+        Timing {
+            confirm_every: HEARTBEAT,
+            poll: (gap, gap),
+            hand_over: LONGEST_POLL + LONGEST_POLL / 10,
+            ..Timing::default()
+        }
+    }
+
+    fn guarantees(&self) -> &'static str {
+        self.server.dialect.guarantees()
+    }
+
+    fn key(&self, name: &Arc<str>) -> Key {
+        self.server.dialect.key(name)
+    }
+
+    async fn exact_keys(&self, names: &[Arc<str>]) -> Result<Vec<Key>> {
+        if let Some(keys) = self.server.dialect.known_keys(names) {
+            return Ok(keys);
+        }
+        let names = names.to_vec();
+        self.spare.run(|session| Box::pin(async move { session.exact_keys(&names).await })).await
+    }
+
+    fn ttl_in_force(&self, ttl: Duration) -> Duration {
+        let step = self.server.dialect.lease_step();
+        step.saturating_mul(ttl.as_nanos().div_ceil(step.as_nanos()).try_into().unwrap_or(u32::MAX))
+    }
+
+    fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
+        let key = self.key(&request.name);
+        Box::new(SqlClaim::new(self, key, request.ttl))
+    }
+
+    async fn draw_fence(&self) -> Result<u64> {
+        self.spare.draw_fence().await
+    }
+
+    async fn holder(&self, name: &str) -> Result<Option<Holder>> {
+        let key = self.key_of(name);
+        self.spare.run(|session| Box::pin(async move { session.holder(&key).await })).await
+    }
+
+    async fn holders(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let prefix = prefix.to_owned();
+        self.spare.run(|session| Box::pin(async move { session.holders(&prefix).await })).await
+    }
+
+    async fn force_release(&self, name: &str, holder: &Holder, whole_connection: bool) -> Result<bool> {
+        let Ok(id) = holder.id.parse() else { return Ok(false) };
+        let (key, holder_id) = (self.key_of(name), holder.id.clone());
+        let broken = self.spare.run(move |session| {
+            Box::pin(async move {
+                let is_ending = session.end_holder(&key, id, whole_connection).await?;
+                while is_ending && session.holder(&key).await?.is_some_and(|holder| holder.id == holder_id) {
+                    tokio::time::sleep(DYING).await;
+                }
+                Ok(is_ending)
+            })
+        });
+        let broken = broken.await;
+        self.pool.check_all();
+        broken
+    }
+
+    async fn examine(&self) -> Result<Vec<Finding>> {
+        self.spare.run(|session| session.examine()).await
+    }
+
+    async fn close(&self) {
+        tokio::join!(self.pool.close(), self.spare.close());
+    }
+}

@@ -1,0 +1,148 @@
+//! What MySQL and MariaDB show of their locks and of themselves. Much of it depends on rights and plugins.
+
+use std::collections::HashMap;
+
+use super::name::{Flavour, literal};
+use super::session::MySession;
+use crate::error::{Error, Result};
+use crate::inspect::Verdict::{Fail, Pass, Warn};
+use crate::inspect::{Finding, Holder};
+use crate::store::Key;
+use crate::stores::sql::dialect::others_would_go;
+use crate::stores::sql::wire::{Cells, read_signature};
+
+/// With its instrument off the table is merely empty, so a first row says whether it is on.
+const LOCKS_BY_INSTRUMENT: &str = "\
+    SELECT 0, '' FROM performance_schema.setup_instruments \
+    WHERE NAME = 'wait/lock/metadata/sql/mdl' AND ENABLED = 'YES' AND @@performance_schema; \
+    SELECT DISTINCT PROCESSLIST_ID, COALESCE(OBJECT_NAME, OBJECT_SCHEMA) FROM performance_schema.metadata_locks \
+    JOIN performance_schema.threads ON THREAD_ID = OWNER_THREAD_ID \
+    WHERE OBJECT_TYPE = 'USER LEVEL LOCK' AND LOCK_STATUS = 'GRANTED'";
+const LOCKS_BY_PLUGIN: &str = "\
+    SELECT 0, ''; \
+    SELECT THREAD_ID, TABLE_SCHEMA FROM information_schema.METADATA_LOCK_INFO WHERE LOCK_TYPE = 'User lock'";
+const SIGNATURES: &str = "\
+    SELECT PROCESSLIST_ID, VARIABLE_VALUE FROM performance_schema.user_variables_by_thread \
+    JOIN performance_schema.threads USING (THREAD_ID) WHERE VARIABLE_NAME = 'crosslock'";
+
+impl MySession {
+    pub async fn find_holder(&mut self, key: &Key) -> Result<Option<Holder>> {
+        let Some(id) = self.connection_holding(key).await? else { return Ok(None) };
+        Ok(self.describe(vec![(id, self.server_name(key))]).await?.pop())
+    }
+
+    pub async fn list_holders(&mut self, prefix: &str) -> Result<Vec<Holder>> {
+        let locks = self.locks().await?.ok_or_else(|| Error::unsupported(self.how_to_list()))?;
+        let mut holders = self.describe(locks).await?;
+        holders.iter_mut().for_each(|holder| holder.name = self.flavour.listed_name(&holder.key, prefix));
+        Ok(holders)
+    }
+
+    pub async fn kill_holder(&mut self, key: &Key, id: u64, whole_connection: bool) -> Result<bool> {
+        let mut held = 1;
+        if !whole_connection {
+            let locks = self.locks().await?.ok_or_else(|| {
+                Error::refused(format!(
+                    "breaking it ends its holder's connection, and other locks may go too: {}, \
+                     or ask for the whole connection",
+                    self.how_to_list()
+                ))
+            })?;
+            held = locks.iter().filter(|(holder, _)| *holder == id).count() as u64;
+        }
+        match self.connection_holding(key).await? == Some(id) {
+            true if held > 1 => Err(others_would_go(held - 1)),
+            true => self.kill(id).await,
+            false => Ok(false),
+        }
+    }
+
+    async fn connection_holding(&mut self, key: &Key) -> Result<Option<u64>> {
+        Ok(self.row(format!("SELECT IS_USED_LOCK({})", literal(&self.server_name(key)))).await?.number(0))
+    }
+
+    /// Each lock's connection and name, if the server lists them.
+    async fn locks(&mut self) -> Result<Option<Vec<(u64, String)>>> {
+        for listing in [LOCKS_BY_PLUGIN, LOCKS_BY_INSTRUMENT] {
+            if let Some([first, locks @ ..]) = self.rows_if_allowed(listing.into()).await?.as_deref()
+                && first.text(0) == "0"
+            {
+                return Ok(Some(
+                    locks.iter().filter_map(|row| Some((row.number(0)?, row.text(1).into()))).collect(),
+                ));
+            }
+        }
+        Ok(None)
+    }
+
+    fn how_to_list(&self) -> &'static str {
+        match self.flavour {
+            Flavour::MySql => {
+                "the server does not list its locks to this account; grant it SELECT on performance_schema.*"
+            }
+            Flavour::MariaDb => "the server does not list its locks; run INSTALL SONAME 'metadata_lock_info'",
+        }
+    }
+
+    /// A crosslock client's own word for its host and pid, or else the address that the server sees.
+    async fn describe(&mut self, locks: Vec<(u64, String)>) -> Result<Vec<Holder>> {
+        let addresses = self.by_connection("SELECT ID, HOST FROM information_schema.PROCESSLIST").await?;
+        let signatures = self.by_connection(SIGNATURES).await?;
+        let holder = |(id, key): (u64, String)| {
+            let (pid, host) = signatures.get(&id).and_then(|signature| read_signature(signature)).unzip();
+            let address = addresses
+                .get(&id)
+                .map(|address| address.rsplit_once(':').map_or(&**address, |(host, _)| host));
+            Holder {
+                id: id.to_string(),
+                key,
+                host: host.or(address.map(String::from)),
+                pid,
+                ..Holder::default()
+            }
+        };
+        Ok(locks.into_iter().map(holder).collect())
+    }
+
+    async fn by_connection(&mut self, listing: &str) -> Result<HashMap<u64, String>> {
+        let rows = self.rows_if_allowed(listing.into()).await?;
+        Ok(rows.iter().flatten().filter_map(|row| Some((row.number(0)?, row.present(1)?))).collect())
+    }
+
+    pub async fn findings(&mut self) -> Result<Vec<Finding>> {
+        let mut findings = vec![Finding::new("version", Pass, format!("{} {}", self.flavour, self.version))];
+        let mut add =
+            |subject, (verdict, detail): (_, &str)| findings.push(Finding::new(subject, verdict, detail));
+
+        match self.hazard().await? {
+            Some(hazard) => add("primary", (Fail, &hazard.to_string())),
+            None => add(
+                "primary",
+                (Pass, "this server shows no sign of being a replica or one of several primaries"),
+            ),
+        }
+        match self.row("SHOW SESSION STATUS LIKE 'Ssl_version'".into()).await?.text(1) {
+            "" => {
+                add("TLS", (Warn, "the connection is not encrypted; add ssl-mode=VERIFY_IDENTITY to the URL"))
+            }
+            version => add("TLS", (Pass, &format!("encrypted with {version}"))),
+        }
+        match self.locks().await? {
+            Some(_) => add("rights", (Pass, "this account can take and list locks")),
+            None => add("rights", (Warn, self.how_to_list())),
+        }
+        let facts = self.row("SELECT DATABASE(), @@innodb_flush_log_at_trx_commit IN (1, 3)".into()).await?;
+        add(
+            "durability",
+            match (facts.text(0), facts.is_true(1)) {
+                ("", _) => (Warn, "fencing tokens are kept in a table; name a database in the URL"),
+                (_, false) => (
+                    Warn,
+                    "after a crash, fencing tokens rely on the server's clock; set innodb_flush_log_at_trx_commit = 1",
+                ),
+                _ => (Pass, "fencing tokens are durable"),
+            },
+        );
+        Ok(findings)
+    }
+}

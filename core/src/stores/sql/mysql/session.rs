@@ -1,0 +1,294 @@
+//! One MySQL or MariaDB connection, which is a lease by its `wait_timeout`.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::{AssertSqlSafe, Connection, Executor};
+
+use super::name::{Flavour, literal};
+use super::{error_number, server_error};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::inspect::{Finding, Holder};
+use crate::store::Key;
+use crate::stores::sql::FIRST_LEASE;
+use crate::stores::sql::dialect::{Fault, Identity, Round, Session, cannot_exclude};
+use crate::stores::sql::wire::{Cells, fault, last_row, signature};
+
+/// Connection ids start again with the server. The upper bits of `UUID_SHORT` are its time of starting.
+const SERVER_RUN: &str = "CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)";
+const CREATE_FENCE: &str = "CREATE TABLE IF NOT EXISTS crosslock_fence \
+                            (id TINYINT PRIMARY KEY, token BIGINT NOT NULL) ENGINE=InnoDB";
+/// The counter never falls behind the clock, so that tokens also rise across databases, which share locks.
+const DRAW_FENCE: &str = "INSERT INTO crosslock_fence (id, token) \
+                          VALUES (1, LAST_INSERT_ID(FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))) ON DUPLICATE KEY \
+                          UPDATE token = LAST_INSERT_ID(GREATEST(token + 1, FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))); \
+                          SELECT LAST_INSERT_ID()";
+const NO_DATABASE: u16 = 1046;
+const NO_SUCH_CONNECTION: u16 = 1094;
+const NO_SUCH_TABLE: u16 = 1146;
+
+pub(super) struct MySession {
+    connection: MySqlConnection,
+    identity: Identity,
+    pub flavour: Flavour,
+    pub version: String,
+    allow_unsafe: bool,
+    may_create: bool,
+    /// The idle timeout in force, unless a failed statement has left it in doubt.
+    lease: Option<Duration>,
+    /// The number of the error with which the server answered the last statement, or 0.
+    last_error: u16,
+}
+
+impl MySession {
+    pub async fn begin(connection: MySqlConnection, settings: &Settings) -> Result<MySession> {
+        let mut session = MySession {
+            connection,
+            identity: Identity { number: 0, server: Arc::default() },
+            flavour: Flavour::MySql,
+            version: String::new(),
+            allow_unsafe: settings.allow_unsafe,
+            may_create: settings.create,
+            lease: Some(FIRST_LEASE),
+            last_error: 0,
+        };
+        let facts = session.row(format!("SELECT CONNECTION_ID(), {SERVER_RUN}, VERSION()")).await?;
+        session.identity =
+            Identity { number: facts.number(0).unwrap_or_default(), server: facts.text(1).into() };
+        session.version = facts.text(2).into();
+        let mut time_limit = "max_execution_time";
+        if session.version.contains("MariaDB") {
+            (session.flavour, time_limit) = (Flavour::MariaDb, "max_statement_time");
+        }
+        // Before 5.7, taking a lock silently released the one before.
+        let release: Vec<u32> = session.version.split('.').map_while(|part| part.parse().ok()).collect();
+        if release < vec![5, 7] {
+            let version = &session.version;
+            return Err(Error::refused(format!(
+                "MySQL 5.7 or MariaDB 10.1 or later is needed, not {version}"
+            )));
+        }
+        let (lease, signature) = (FIRST_LEASE.as_secs(), literal(&signature()));
+        let overrides =
+            format!("SET wait_timeout = {lease}, {time_limit} = 0, autocommit = 1, @crosslock = {signature}");
+        session.rows(overrides).await?;
+        if !settings.allow_unsafe {
+            session.hazard().await?.map_or(Ok(()), Err)?;
+        }
+        Ok(session)
+    }
+
+    /// Why this server's locks would not exclude, if there is a reason that it shows.
+    pub async fn hazard(&mut self) -> Result<Option<Error>> {
+        let variables = self.rows(
+            "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'innodb_read_only', 'wsrep_on', \
+             'wsrep_provider', 'group_replication_group_name', 'group_replication_single_primary_mode')"
+                .into(),
+        );
+        let variables = variables.await?;
+        let value =
+            |name: &str| variables.iter().find(|row| row.text(0) == name).map_or("", |row| row.text(1));
+        let is_on = |name: &str| !matches!(value(name), "" | "OFF" | "none");
+        if is_on("read_only") || is_on("innodb_read_only") {
+            return Ok(Some(read_only()));
+        }
+        let is_galera = is_on("wsrep_on") && is_on("wsrep_provider");
+        if is_galera
+            || (is_on("group_replication_group_name") && !is_on("group_replication_single_primary_mode"))
+        {
+            let remedy = "make sure that every client uses the same node";
+            return Ok(Some(cannot_exclude("this server is one of several primaries", remedy)));
+        }
+        let channels = match self.rows_if_allowed("SHOW REPLICA STATUS".into()).await? {
+            Some(channels) => Some(channels),
+            None => self.rows_if_allowed("SHOW SLAVE STATUS".into()).await?,
+        };
+        // These columns say whether its two replication threads run.
+        let replicates =
+            channels.iter().flatten().any(|channel| channel.text(10) != "No" || channel.text(11) != "No");
+        Ok(replicates.then(|| cannot_exclude("this server is a replica", "point the URL at the primary")))
+    }
+
+    pub async fn rows(&mut self, statements: String) -> Result<Vec<MySqlRow>, Fault> {
+        let rows = self.connection.fetch_all(AssertSqlSafe(statements)).await;
+        self.last_error = rows
+            .as_ref()
+            .err()
+            .and_then(sqlx::Error::as_database_error)
+            .map_or(0, |error| error_number(error));
+        rows.map_err(|error| fault(error, server_error))
+    }
+
+    pub async fn row(&mut self, statements: String) -> Result<MySqlRow, Fault> {
+        last_row(self.rows(statements).await?)
+    }
+
+    /// `None` if the server lacks what is asked for, or does not show it to this account.
+    pub async fn rows_if_allowed(&mut self, statements: String) -> Result<Option<Vec<MySqlRow>>> {
+        match self.rows(statements).await {
+            Err(fault) if !fault.is_fatal && !fault.error.is_retryable() => Ok(None),
+            rows => Ok(Some(rows?)),
+        }
+    }
+
+    /// False if there is no such connection.
+    pub async fn kill(&mut self, id: u64) -> Result<bool> {
+        match self.rows(format!("KILL CONNECTION {id}")).await {
+            Err(_) if self.last_error == NO_SUCH_CONNECTION => Ok(false),
+            result => Ok(result.map(|_| true)?),
+        }
+    }
+
+    pub fn server_name(&self, key: &Key) -> String {
+        match key {
+            Key::Text(name) => self.flavour.server_name(name).into_owned(),
+            Key::Number(number) => number.to_string(),
+        }
+    }
+
+    /// Gives a character for each of `calls`, which each begin with a comma. It also checks that the connection is
+    /// still the same, and that a failover has not demoted the server beneath it.
+    async fn call(&mut self, lease: Duration, hint: &str, calls: &str) -> Result<MySqlRow, Fault> {
+        let is_set = self.lease.replace(lease) == Some(lease);
+        let set = if is_set { String::new() } else { format!("SET wait_timeout = {}; ", lease.as_secs()) };
+        let select = format!("{set}SELECT {hint}CONCAT(''{calls}) a, CONNECTION_ID() b, @@read_only c");
+        let row = self.row(select).await.inspect_err(|_| self.lease = None)?;
+        if row.number(1) != Some(self.identity.number) {
+            return Err(Fault::moved());
+        }
+        if !matches!(row.text(2), "0" | "OFF") && !self.allow_unsafe {
+            return Err(Fault::fatal(read_only()));
+        }
+        Ok(row)
+    }
+
+    /// Unlocking what nobody holds gives NULL.
+    fn unlocks<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> String {
+        keys.map(|key| format!(",RELEASE_LOCK({}) <=> 1", literal(&self.server_name(key)))).collect()
+    }
+}
+
+fn read_only() -> Error {
+    cannot_exclude("this server is read-only, as a replica is", "point the URL at the primary")
+}
+
+/// One NULL from `GET_LOCK` makes the whole answer NULL.
+fn answers(row: &MySqlRow, expected: usize) -> Result<Vec<bool>, Fault> {
+    if row.text(0).len() < expected {
+        return Err(Fault { error: Error::unreachable("GET_LOCK was interrupted"), is_fatal: false });
+    }
+    Ok(row.text(0).bytes().map(|answer| answer == b'1').collect())
+}
+
+#[async_trait]
+impl Session for MySession {
+    fn identity(&self) -> Identity {
+        self.identity.clone()
+    }
+
+    fn is_set_for(&self, lease: Option<Duration>) -> bool {
+        lease.is_none() || self.lease == lease
+    }
+
+    async fn exchange(&mut self, round: &Round) -> Result<Vec<bool>, Fault> {
+        let mut calls = self.unlocks(round.unlock.iter());
+        for key in &round.lock {
+            // Locks stack on a connection, and only the server knows which names are one lock.
+            let name = literal(&self.server_name(key));
+            let _ = write!(calls, ",IF(IS_USED_LOCK({name}) <=> CONNECTION_ID(), 0, GET_LOCK({name}, 0))");
+        }
+        answers(&self.call(round.lease, "", &calls).await?, round.unlock.len() + round.lock.len())
+    }
+
+    async fn queue_for(&mut self, key: &Key, lease: Duration, slice: Duration) -> Result<bool, Fault> {
+        let millis = slice.as_micros().div_ceil(1000);
+        // MySQL's `GET_LOCK` counts whole seconds, so the statement's time limit ends the wait.
+        let (hint, seconds) = match self.flavour {
+            Flavour::MySql => {
+                (format!("/*+ MAX_EXECUTION_TIME({millis}) */ "), millis.div_ceil(1000).to_string())
+            }
+            Flavour::MariaDb => (String::new(), format!("{millis}e-3")),
+        };
+        let call = format!(",GET_LOCK({}, {seconds})", literal(&self.server_name(key)));
+        Ok(answers(&self.call(lease, &hint, &call).await?, 1)?[0])
+    }
+
+    /// A name that was only tried may be one lock with a name that is held, so unlocking it could free that hold.
+    /// If there are holds and the round tried anything, the connection has to go, and its holders are told.
+    async fn undo(&mut self, round: &Round) -> Result<(), Fault> {
+        if round.has_holds && !round.lock.is_empty() {
+            return Err(Fault::fatal(Error::unreachable("a statement failed on a connection with locks")));
+        }
+        let calls = self.unlocks(round.unlock.iter().chain(&round.lock));
+        self.call(round.lease, "", &calls).await.map(drop)
+    }
+
+    async fn close(self: Box<Self>) {
+        drop(self.connection.close().await);
+    }
+
+    async fn evict(&mut self, session: &Identity) -> Result<bool> {
+        Ok(session.server == self.identity.server && self.kill(session.number).await?)
+    }
+
+    async fn exact_keys(&mut self, names: &[Arc<str>]) -> Result<Vec<Key>> {
+        let mut keys = Vec::with_capacity(names.len());
+        for names in names.chunks(500) {
+            let filed: Vec<Option<String>> = names.iter().map(|name| self.flavour.filed_name(name)).collect();
+            let unknown = names.iter().zip(&filed).filter(|(_, filed)| filed.is_none());
+            let fold = |(name, _): (&Arc<str>, _)| {
+                format!(
+                    ", LOWER(CONVERT({} USING utf8) COLLATE utf8_general_ci) a",
+                    literal(&self.flavour.server_name(name))
+                )
+            };
+            let row = self.row(format!("SELECT 0{}", unknown.map(fold).collect::<String>())).await?;
+            let mut folded = (1..).map(|column| row.text(column).to_owned());
+            keys.extend(
+                filed
+                    .into_iter()
+                    .filter_map(|filed| Some(Key::Text(filed.or_else(|| folded.next())?.into()))),
+            );
+        }
+        Ok(keys)
+    }
+
+    async fn draw_fence(&mut self) -> Result<u64> {
+        let mut drawn = self.row(DRAW_FENCE.into()).await;
+        if self.last_error == NO_DATABASE {
+            return Err(Error::refused("fencing tokens are kept in a table; name a database in the URL"));
+        }
+        if self.last_error == NO_SUCH_TABLE && self.may_create {
+            drawn = self.row(format!("{CREATE_FENCE}; {DRAW_FENCE}")).await;
+        }
+        let row = drawn.map_err(|fault| match fault.error.is_retryable() {
+            true => fault.error,
+            false => fault.error.reworded(|cause| {
+                format!(
+                    "{cause}; fencing tokens need SELECT, INSERT and UPDATE on this table: {CREATE_FENCE}"
+                )
+            }),
+        })?;
+        row.number(0).ok_or_else(|| Error::refused("the server gave no fencing token"))
+    }
+
+    async fn holder(&mut self, key: &Key) -> Result<Option<Holder>> {
+        self.find_holder(key).await
+    }
+
+    async fn holders(&mut self, prefix: &str) -> Result<Vec<Holder>> {
+        self.list_holders(prefix).await
+    }
+
+    async fn end_holder(&mut self, key: &Key, id: u64, whole_connection: bool) -> Result<bool> {
+        self.kill_holder(key, id, whole_connection).await
+    }
+
+    async fn examine(&mut self) -> Result<Vec<Finding>> {
+        self.findings().await
+    }
+}

@@ -1,0 +1,272 @@
+//! One Postgres connection.
+//!
+//! A direct one is a lease by `idle_session_timeout`. Through a pooler, and before version 14, it is *pinned*
+//! instead: it keeps a transaction open while it holds or waits, which ties it to one backend and lets
+//! `idle_in_transaction_session_timeout` be the lease. There it changes settings only by `SET LOCAL`.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::{AssertSqlSafe, Connection, Executor};
+
+use super::{hashtext, server_error};
+use crate::clock::Moment;
+use crate::error::{Error, Result};
+use crate::inspect::{Finding, Holder};
+use crate::store::Key;
+use crate::stores::sql::dialect::{Fault, Identity, Round, Session, cannot_exclude};
+use crate::stores::sql::wire::{Cells, fault, last_row};
+use crate::stores::sql::{FIRST_LEASE, HEARTBEAT};
+
+/// A setting passed at start-up. A pooler rejects or drops it; a server shows that it came from the client.
+pub(super) const MARKER: &str = "lock_timeout";
+const HASH_SAMPLE: &str = "crosslock computes this hash itself";
+
+pub(super) struct PgSession {
+    connection: PgConnection,
+    /// Begins every statement, so that the backend can be found by its last one.
+    tag: u64,
+    pub version: u32,
+    pub is_pooled: bool,
+    is_pinned: bool,
+    notices_lost_clients: bool,
+    allow_unsafe: bool,
+    /// The idle timeout in force, unless a failed statement has left it in doubt.
+    lease: Option<Duration>,
+    pin: Option<Pin>,
+    is_waiting: bool,
+}
+
+/// The open transaction of a pinned session.
+struct Pin {
+    began: Moment,
+    backend: Option<u32>,
+}
+
+impl PgSession {
+    pub async fn begin(connection: PgConnection, is_pooled: bool, allow_unsafe: bool) -> Result<PgSession> {
+        let mut session = PgSession {
+            connection,
+            tag: getrandom::u64().map_err(Error::unreachable)?,
+            version: 0,
+            is_pooled,
+            is_pinned: true,
+            notices_lost_clients: false,
+            allow_unsafe,
+            lease: None,
+            pin: None,
+            is_waiting: false,
+        };
+        let facts = format!(
+            "SELECT current_setting('server_version_num'), version(), hashtext('{HASH_SAMPLE}'), \
+             (SELECT source = 'client' FROM pg_settings WHERE name = '{MARKER}')"
+        );
+        let facts = session.row(&facts).await?;
+        session.version = facts.number(0).unwrap_or_default();
+        session.is_pooled |= !facts.is_true(3);
+        session.is_pinned = session.is_pooled || session.version < 140_000;
+        session.notices_lost_clients = session.version >= 140_000 && facts.text(1).contains("linux");
+        if session.version < 120_000 || !facts.text(1).starts_with("PostgreSQL") {
+            return Err(Error::refused(format!("Postgres 12 or later is needed, not {}", facts.text(1))));
+        }
+        if !allow_unsafe {
+            if facts.number(2) != Some(hashtext(HASH_SAMPLE)) {
+                return Err(Error::refused(
+                    "this server's hashtext differs from the usual one, so programs that call it would not be \
+                     excluded; if there are none, add allow_unsafe=true to the URL",
+                ));
+            }
+            session.hazard().await?.map_or(Ok(()), Err)?;
+        }
+        if !session.is_pinned {
+            let overrides = session.overrides("SET");
+            let lease = FIRST_LEASE.as_millis();
+            let isolation = "SET default_transaction_isolation = 'read committed'";
+            session.rows(&format!("{overrides}{isolation}; SET idle_session_timeout = {lease}")).await?;
+        }
+        Ok(session)
+    }
+
+    /// Why this server's locks would not exclude, if there is a reason.
+    pub async fn hazard(&mut self) -> Result<Option<Error>> {
+        let multi_primary = "SELECT min(extname::text) FROM pg_extension WHERE extname IN ('bdr', 'spock')";
+        let row = self.row(&format!("SELECT pg_is_in_recovery(), ({multi_primary})")).await?;
+        let multi_primary = |extension| {
+            cannot_exclude(
+                &format!("this server is one of several primaries ({extension})"),
+                "use a single primary",
+            )
+        };
+        Ok(row.is_true(0).then(standby).or(row.present(1).map(multi_primary)))
+    }
+
+    pub async fn rows(&mut self, statements: &str) -> Result<Vec<PgRow>, Fault> {
+        let statements = AssertSqlSafe(format!("/*{:x}*/{statements}", self.tag));
+        self.connection.fetch_all(statements).await.map_err(|error| fault(error, server_error))
+    }
+
+    pub async fn row(&mut self, statements: &str) -> Result<PgRow, Fault> {
+        last_row(self.rows(statements).await?)
+    }
+
+    /// Undoes the limits that a role or database may set.
+    fn overrides(&self, set: &str) -> String {
+        let newer =
+            if self.version >= 170_000 { format!("{set} transaction_timeout = 0; ") } else { String::new() };
+        format!("{set} statement_timeout = 0; {set} client_min_messages = error; {newer}")
+    }
+
+    /// The statements that must come first for `lease` to be in force afterwards.
+    fn prelude(&mut self, lease: Duration) -> String {
+        let is_set = self.lease.replace(lease) == Some(lease);
+        let millis = lease.as_millis();
+        if !self.is_pinned {
+            return if is_set { String::new() } else { format!("SET idle_session_timeout = {millis}; ") };
+        }
+        // An index build that has seen one of our snapshots waits for the whole transaction, so none gets old.
+        let start = match &self.pin {
+            Some(pin) if is_set && pin.began.elapsed() < HEARTBEAT / 2 => return String::new(),
+            Some(_) => "RELEASE pin; COMMIT AND CHAIN",
+            None => "BEGIN ISOLATION LEVEL READ COMMITTED",
+        };
+        self.pin = Some(Pin { began: Moment::now(), backend: self.pin.as_ref().and_then(|pin| pin.backend) });
+        // The savepoint keeps these settings in force when a statement fails.
+        let overrides = self.overrides("SET LOCAL");
+        format!(
+            "{start}; SET LOCAL idle_in_transaction_session_timeout = {millis}; {overrides}SAVEPOINT pin; "
+        )
+    }
+
+    /// Sends `statements`, which end in a list of columns. A pooler may change backends between transactions,
+    /// so a pinned session checks its backend every time.
+    async fn select(&mut self, mut statements: String, is_last: bool) -> Result<PgRow, Fault> {
+        if self.is_pinned {
+            statements.push_str(", pg_backend_pid(), pg_is_in_recovery()");
+            statements.push_str(if is_last { "; COMMIT" } else { "" });
+        }
+        let row = self.row(&statements).await.inspect_err(|_| self.lease = None)?;
+        if let Some(pin) = &mut self.pin {
+            let backend = row.number(1).unwrap_or_default();
+            if *pin.backend.get_or_insert(backend) != backend {
+                return Err(Fault::moved());
+            }
+            if row.is_true(2) && !self.allow_unsafe {
+                return Err(Fault::fatal(standby()));
+            }
+        }
+        self.pin.take_if(|_| is_last);
+        Ok(row)
+    }
+}
+
+fn standby() -> Error {
+    cannot_exclude("this server is a standby", "point the URL at the primary")
+}
+
+pub(super) fn number(key: &Key) -> i64 {
+    match key {
+        Key::Number(number) => *number,
+        Key::Text(name) => hashtext(name).into(),
+    }
+}
+
+/// An array is evaluated in order, and is the shortest of replies.
+fn push_calls<'a>(statements: &mut String, calls: impl Iterator<Item = (&'a str, &'a Key)>) {
+    statements.push_str("SELECT ARRAY[");
+    for (index, (function, key)) in calls.enumerate() {
+        let _ = write!(statements, "{}{function}({})", if index > 0 { "," } else { "" }, number(key));
+    }
+    statements.push_str("]::bool[]");
+}
+
+#[async_trait]
+impl Session for PgSession {
+    fn identity(&self) -> Identity {
+        Identity { number: self.tag, server: Arc::default() }
+    }
+
+    fn is_set_for(&self, lease: Option<Duration>) -> bool {
+        if lease.is_some() { self.lease == lease } else { self.pin.is_none() }
+    }
+
+    async fn exchange(&mut self, round: &Round) -> Result<Vec<bool>, Fault> {
+        self.is_waiting = false;
+        let mut statements = self.prelude(round.lease);
+        let unlocks = round.unlock.iter().map(|key| ("pg_advisory_unlock", key));
+        push_calls(
+            &mut statements,
+            unlocks.chain(round.lock.iter().map(|key| ("pg_try_advisory_lock", key))),
+        );
+        let row = self.select(statements, round.is_last).await?;
+        Ok(row.text(0).matches(['t', 'f']).map(|answer| answer == "t").collect())
+    }
+
+    async fn queue_for(&mut self, key: &Key, lease: Duration, slice: Duration) -> Result<bool, Fault> {
+        self.is_waiting = true;
+        let prelude = self.prelude(lease);
+        // So that the backend of a killed waiter leaves the queue.
+        let watch =
+            if self.notices_lost_clients { "SET LOCAL client_connection_check_interval = 250; " } else { "" };
+        let (millis, key) = (slice.as_micros().div_ceil(1000), number(key));
+        let wait =
+            format!("{prelude}{watch}SET LOCAL lock_timeout = {millis}; SELECT pg_advisory_lock({key})");
+        self.select(wait, false).await.map(|_| true)
+    }
+
+    async fn undo(&mut self, round: &Round) -> Result<(), Fault> {
+        let mut statements = String::from(if self.is_pinned { "ROLLBACK TO pin; " } else { "" });
+        statements += &self.prelude(round.lease);
+        if self.is_waiting && !self.is_pooled {
+            // Unlike unlocking one key, this logs no warning when there is nothing to unlock.
+            statements += "SELECT pg_advisory_unlock_all()";
+        } else {
+            let keys = round.unlock.iter().chain(&round.lock);
+            push_calls(&mut statements, keys.map(|key| ("pg_advisory_unlock", key)));
+        }
+        self.select(statements, round.is_last || self.is_waiting).await.map(drop)
+    }
+
+    async fn close(self: Box<Self>) {
+        drop(self.connection.close().await);
+    }
+
+    async fn evict(&mut self, session: &Identity) -> Result<bool> {
+        let eviction = format!(
+            "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE '/*{:x}*/%' \
+             AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
+            session.number
+        );
+        Ok(self.row(&eviction).await?.text(0) != "0")
+    }
+
+    async fn exact_keys(&mut self, names: &[Arc<str>]) -> Result<Vec<Key>> {
+        Ok(names.iter().map(|name| Key::Number(hashtext(name).into())).collect())
+    }
+
+    /// A transaction id can be given out again after a crash, unless its transaction wrote to the log and
+    /// was flushed. The message is that write, and needs no table and no rights.
+    async fn draw_fence(&mut self) -> Result<u64> {
+        let draw = "SET LOCAL synchronous_commit = on; \
+                    SELECT txid_current(), pg_logical_emit_message(true, 'crosslock', ''::text)";
+        self.row(draw).await?.number(0).ok_or_else(|| Error::refused("the server gave no transaction id"))
+    }
+
+    async fn holder(&mut self, key: &Key) -> Result<Option<Holder>> {
+        Ok(self.list_holders(Some(key)).await?.into_iter().next())
+    }
+
+    async fn holders(&mut self, _prefix: &str) -> Result<Vec<Holder>> {
+        self.list_holders(None).await
+    }
+
+    async fn end_holder(&mut self, key: &Key, id: u64, whole_connection: bool) -> Result<bool> {
+        self.terminate(key, id, whole_connection).await
+    }
+
+    async fn examine(&mut self) -> Result<Vec<Finding>> {
+        self.findings().await
+    }
+}
