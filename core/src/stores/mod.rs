@@ -6,6 +6,8 @@ mod cassandra;
 mod file;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub(crate) mod sql;
 #[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
@@ -44,6 +46,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
         "file" | "local" => store!("file", file::configure),
         "cassandra" | "scylla" => store!("cassandra", cassandra::configure),
         "memory" => store!("memory", memory::configure),
+        "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "sentinel" => store!("redis", redis::configure),
         "zookeeper" => store!("zookeeper", zookeeper::configure),
         "postgres" | "postgresql" | "pgsql" | "psql" | "postgis" => {
             store!("postgres", sql::postgres::configure)

@@ -8,6 +8,8 @@ use crate::store_url::StoreUrl;
 pub(crate) struct Tls {
     ca: Option<String>,
     identity: Option<(String, String)>,
+    /// For hosts that only offer self-signed certificates, where the URL asks for it.
+    pub trusts_any_server: bool,
 }
 
 impl Tls {
@@ -18,7 +20,7 @@ impl Tls {
             (None, None) => None,
             _ => return Err(Error::config("tls_cert and tls_key go together; give both or neither")),
         };
-        let tls = Tls { ca: url.take("tls_ca"), identity };
+        let tls = Tls { ca: url.take("tls_ca"), identity, trusts_any_server: false };
         let implied = implied || tls.ca.is_some() || tls.identity.is_some();
         match url.take_flag("tls")? {
             Some(false) if implied => Err(Error::config("tls=false contradicts the rest of the URL")),
@@ -45,7 +47,7 @@ fn read(option: &str, path: &str) -> Result<String> {
         .map_err(|cause| Error::config(format!("cannot read the PEM file that {option} names: {cause}")))
 }
 
-#[cfg(any(feature = "cassandra", feature = "zookeeper"))]
+#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
 mod config {
     use std::fmt::Display;
     use std::sync::Arc;
@@ -70,6 +72,7 @@ mod config {
                 None => rustls_native_certs::load_native_certs().certs,
             });
             let verifier = ForHost {
+                trusts_any_server: self.trusts_any_server,
                 host: ServerName::try_from(host.to_owned()).map_err(unusable("the host"))?,
                 checks: WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone())
                     .build()
@@ -103,6 +106,7 @@ mod config {
 
     #[derive(Debug)]
     struct ForHost {
+        trusts_any_server: bool,
         host: ServerName<'static>,
         checks: Arc<WebPkiServerVerifier>,
     }
@@ -116,6 +120,9 @@ mod config {
             ocsp: &[u8],
             now: UnixTime,
         ) -> Result<ServerCertVerified, rustls::Error> {
+            if self.trusts_any_server {
+                return Ok(ServerCertVerified::assertion());
+            }
             self.checks.verify_server_cert(certificate, chain, &self.host, ocsp, now)
         }
 

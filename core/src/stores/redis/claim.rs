@@ -1,0 +1,155 @@
+//! One acquisition's key.
+//!
+//! Every attempt has a token of its own, and one that goes unanswered is followed by its own release on its own
+//! connection. However late the two arrive, they can neither leave a lock behind nor touch a later attempt's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::Cmd;
+
+use super::Redis;
+use super::connection::{Connection, Reply, Subscription};
+use super::format::{ACQUIRE, RELEASE, RENEW, eval, is_lock, key_of, not_a_lock};
+use crate::clock::{Moment, within};
+use crate::error::Result;
+use crate::stamp::Stamp;
+use crate::store::{Claim, Released, Request};
+
+pub(super) struct RedisClaim {
+    store: Arc<Redis>,
+    request: Request,
+    key: Arc<str>,
+    owner: Option<Box<str>>,
+    /// The tokens that the key may hold: that of the grant, or those of the attempts since the last answer.
+    tokens: Vec<String>,
+    has_asked: bool,
+    has_sent_release: bool,
+    rival_expires: Moment,
+    releases: Option<Box<Subscription>>,
+}
+
+impl RedisClaim {
+    pub fn new(store: Arc<Redis>, request: &Request, owner: Option<&str>) -> RedisClaim {
+        RedisClaim {
+            store,
+            request: request.clone(),
+            key: key_of(&request.name),
+            owner: owner.map(Box::from),
+            tokens: Vec::with_capacity(1),
+            has_asked: false,
+            has_sent_release: false,
+            rival_expires: Moment::NEVER,
+            releases: None,
+        }
+    }
+
+    fn ttl_ms(&self) -> u64 {
+        self.request.ttl.as_millis() as u64
+    }
+
+    fn release_of(&self, tokens: &[String]) -> Cmd {
+        let mut command = eval(RELEASE, &self.key);
+        command.arg(self.store.channel_of(&self.key)).arg(tokens);
+        command
+    }
+
+    /// A lease that this claim did not take is found by its owner.
+    async fn adopt_lease(&mut self) -> Result<()> {
+        if self.owner.is_some() && !self.has_asked && self.tokens.is_empty() {
+            let stamp = Box::pin(self.store.look(&self.key)).await?.and_then(|found| found.stamp());
+            let own = stamp.filter(|stamp| stamp.owner.as_deref() == self.owner.as_deref());
+            self.tokens.extend(own.map(|stamp| stamp.token));
+        }
+        Ok(())
+    }
+}
+
+/// Releases the claim's latest attempt, unless that is answered first.
+struct Undo<'a> {
+    claim: &'a RedisClaim,
+    connection: &'a Connection,
+}
+
+impl Drop for Undo<'_> {
+    fn drop(&mut self) {
+        let tokens = &self.claim.tokens;
+        self.connection.post(&self.claim.release_of(&tokens[tokens.len() - 1..]));
+    }
+}
+
+/// Whether a script found this claim's token. A key of another type has replaced the lock.
+fn found_own(reply: Reply) -> Result<bool> {
+    if reply.is_error("WRONGTYPE") { Ok(false) } else { reply.into() }
+}
+
+#[async_trait]
+impl Claim for RedisClaim {
+    async fn acquire(&mut self) -> Result<Option<Moment>> {
+        self.has_asked = true;
+        let connection = self.store.link.connection().await?;
+        let sent = Moment::now();
+        let reply = {
+            let mut stamp = Stamp::new(&self.request);
+            stamp.owner = self.owner.as_deref().map(String::from);
+            let mut command = eval(ACQUIRE, &self.key);
+            command.arg(stamp.to_json()).arg(self.ttl_ms()).arg(&self.tokens);
+            self.tokens.push(stamp.token);
+            connection.send(&command)
+        };
+        let undo = Undo { claim: self, connection: &connection };
+        let reply = reply.await?;
+        std::mem::forget(undo);
+
+        let answer = if reply.is_error("WRONGTYPE") { Err(not_a_lock(&self.key)) } else { reply.into() };
+        let rival: Option<(i64, Vec<u8>)> = answer.inspect_err(|_| drop(self.tokens.pop()))?;
+        let Some((remaining_ms, value)) = rival else {
+            self.tokens.drain(..self.tokens.len() - 1);
+            self.releases = None;
+            return Ok(Some(sent));
+        };
+        self.tokens.clear();
+        // A key lives through its last millisecond.
+        let remaining = u64::try_from(remaining_ms).ok().map(|ms| Duration::from_millis(ms + 1));
+        self.rival_expires = Moment::after(remaining);
+        if is_lock(remaining_ms, &value) { Ok(None) } else { Err(not_a_lock(&self.key)) }
+    }
+
+    async fn wait(&mut self, _limit: Duration) {
+        if let Some(releases) = self.releases.as_ref().filter(|releases| releases.is_open()) {
+            within(self.rival_expires, releases.notice()).await;
+        } else if let Ok(connection) = self.store.link.connection().await {
+            // The lock may have been released just before this, so another attempt follows at once.
+            // If the server refuses the subscription, polling still finds the lock free.
+            self.releases = Some(Box::new(connection.subscribe(self.store.channel_of(&self.key))));
+        }
+    }
+
+    async fn confirm(&mut self) -> Result<Option<Moment>> {
+        self.adopt_lease().await?;
+        let Some(token) = self.tokens.last() else { return Ok(None) };
+        let connection = match self.store.link.connection().await {
+            // After a failover, the new primary may never have heard of this lock.
+            Err(_) if self.owner.is_none() && self.store.link.refused_replica() => return Ok(None),
+            connection => connection?,
+        };
+        let sent = Moment::now();
+        let reply = connection.send(eval(RENEW, &self.key).arg(token).arg(self.ttl_ms()));
+        Ok(found_own(reply.await?)?.then_some(sent))
+    }
+
+    async fn release(&mut self) -> Result<Released> {
+        self.releases = None;
+        self.adopt_lease().await?;
+        if self.tokens.is_empty() {
+            return Ok(Released::NotHeld);
+        }
+        let connection = self.store.link.connection().await?;
+        let may_be_freed = std::mem::replace(&mut self.has_sent_release, true);
+        let reply = connection.send(&self.release_of(&self.tokens));
+        let reply = reply.await?;
+        self.has_sent_release = may_be_freed;
+        Ok(if found_own(reply)? || may_be_freed { Released::Freed } else { Released::NotHeld })
+    }
+}

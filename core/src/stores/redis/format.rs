@@ -1,0 +1,122 @@
+//! What is stored, and the scripts that change it. Keys, channels and values are frozen.
+//!
+//! Each script touches one key. They are short, and go whole with `EVAL`, so an emptied script cache is no event.
+
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use crate::error::Error;
+use crate::stamp::STAMP_START;
+
+pub(super) const FENCE_KEY: &str = "crosslock:fence";
+
+/// Arguments: a stamp, the ttl, and tokens whose lock may be taken over. A stamp's token is its bytes 25 to 60.
+/// Gives nil if granted, and else the key's remaining time and the start of its value.
+pub(super) const ACQUIRE: &str = "\
+    if redis.call('SET',KEYS[1],ARGV[1],'NX','PX',ARGV[2]) then return end \
+    local v=redis.call('GET',KEYS[1]) \
+    for i=3,#ARGV do \
+        if v:sub(25,60)==ARGV[i] then redis.call('SET',KEYS[1],ARGV[1],'PX',ARGV[2]) return end \
+    end \
+    return {redis.call('PTTL',KEYS[1]),v:sub(1,33)}";
+
+/// Arguments: a token and the ttl.
+pub(super) const RENEW: &str = "\
+    local v=redis.call('GET',KEYS[1]) \
+    return v and v:sub(25,60)==ARGV[1] and redis.call('PEXPIRE',KEYS[1],ARGV[2]) or 0";
+
+/// Arguments: the channel and any number of tokens. A user without the right to publish can still release.
+pub(super) const RELEASE: &str = "\
+    local v=redis.call('GET',KEYS[1]) \
+    for i=2,#ARGV do \
+        if v and v:sub(25,60)==ARGV[i] then \
+            redis.call('DEL',KEYS[1]) redis.pcall('PUBLISH',ARGV[1],'') return 1 \
+        end \
+    end \
+    return 0";
+
+/// Gives nil, or the key's remaining time, as much of its value as a stamp can take, and the value's digest.
+pub(super) const LOOK: &str = "\
+    local v=redis.call('GET',KEYS[1]) \
+    return v and {redis.call('PTTL',KEYS[1]),v:sub(1,65536),redis.sha1hex(v)}";
+
+/// Arguments: the channel, and the digest of the value to remove.
+pub(super) const BREAK: &str = "\
+    local v=redis.call('GET',KEYS[1]) \
+    if not v or redis.sha1hex(v)~=ARGV[2] then return 0 end \
+    redis.call('DEL',KEYS[1]) redis.pcall('PUBLISH',ARGV[1],'') return 1";
+
+/// A counter that never falls behind the clock's microseconds, and so rises even if a restart forgets it.
+pub(super) const DRAW_FENCE: &str = "\
+    local t=redis.call('TIME') \
+    local now=t[1]..string.format('%06d',t[2]) \
+    if redis.call('INCR',KEYS[1])<tonumber(now) then redis.call('SET',KEYS[1],now) end \
+    return redis.call('GET',KEYS[1])";
+
+pub(super) fn eval(script: &str, key: &str) -> Cmd {
+    // Room for the usual arguments, so that adding them allocates nothing.
+    let mut command = Cmd::with_capacity(6, script.len() + 2 * key.len() + 256);
+    command.arg("EVAL").arg(script).arg("1").arg(key);
+    command
+}
+
+/// The name itself, except that the fence counter's key, with any `_` after it, gets one more `_`.
+pub(super) fn key_of(name: &Arc<str>) -> Arc<str> {
+    match name.strip_prefix(FENCE_KEY) {
+        Some(rest) if rest.bytes().all(|byte| byte == b'_') => format!("{name}_").into(),
+        _ => name.clone(),
+    }
+}
+
+/// Where a release is announced. Channels, unlike keys, are shared by all databases.
+pub(super) fn channel_of(database: usize, key: &str) -> String {
+    format!("crosslock:{database}:{key}")
+}
+
+/// redis-py's tokens are version 1 UUIDs in hex.
+pub(super) fn is_redis_py_token(value: &[u8]) -> bool {
+    value.len() == 32 && value[12] == b'1' && value.iter().all(u8::is_ascii_hexdigit)
+}
+
+/// Any string that expires may be some library's lock. One that never does is data, unless it is a known form.
+pub(super) fn is_lock(remaining_ms: i64, value: &[u8]) -> bool {
+    remaining_ms >= 0 || value.starts_with(STAMP_START.as_bytes()) || is_redis_py_token(value)
+}
+
+pub(super) fn not_a_lock(key: &str) -> Error {
+    Error::refused(format!(
+        "the key {key:?} holds data that is not a lock; use another name, or a lock_prefix"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::stamp::Stamp;
+    use crate::store::Request;
+
+    #[test]
+    fn only_names_that_could_meet_the_fence_counter_are_changed() {
+        for (name, key) in [
+            ("invoice:42", "invoice:42"),
+            ("{a} */é\n", "{a} */é\n"),
+            ("crosslock:fences", "crosslock:fences"),
+            ("crosslock:fence", "crosslock:fence_"),
+            ("crosslock:fence_", "crosslock:fence__"),
+        ] {
+            assert_eq!(&*key_of(&name.into()), key);
+        }
+        assert_eq!(channel_of(2, "invoice:42"), "crosslock:2:invoice:42");
+    }
+
+    #[test]
+    fn a_stamp_has_its_token_where_the_scripts_look() {
+        let request =
+            Request { name: "a".into(), ttl: Duration::ZERO, metadata: None, is_instance_id: false };
+        let stamp = Stamp::new(&request);
+        assert_eq!(stamp.to_json()[24..60], stamp.token);
+    }
+}
