@@ -120,5 +120,11 @@ class MariaDB(_Family):
         run(["mariadb-install-db", *self._storage(), *options, "--innodb-log-file-size=16M"])
 
     def _configure(self) -> Command:
-        own = {"innodb_log_file_size": "16M", "character_set_server": "utf8mb4"}
+        own = {
+            "innodb_log_file_size": "16M",
+            "character_set_server": "utf8mb4",
+            # Or it would not list its locks.
+            "performance_schema": True,
+            "performance_schema_instrument": "wait/lock/metadata/sql/mdl=ON",
+        }
         return ["/usr/sbin/mariadbd", *self._options(own)]
