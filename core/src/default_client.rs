@@ -21,6 +21,12 @@ pub fn lock(name: impl AsRef<str>) -> Lock {
     Lock::new(None, OneName(name.as_ref().into()))
 }
 
+/// [`Client::zookeeper`] on the default store.
+#[cfg(feature = "zookeeper")]
+pub fn zookeeper() -> Result<crate::zookeeper::ZooKeeper> {
+    default_client()?.zookeeper()
+}
+
 /// Makes `url` the default store, and returns its client. Locks that are already held stay where they are.
 pub fn configure(url: impl AsRef<str>) -> Result<Client> {
     let client = connect(url)?;

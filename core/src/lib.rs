@@ -76,8 +76,12 @@ mod stores;
 mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "zookeeper")]
+pub mod zookeeper;
 
 pub use client::{Client, connect};
+#[cfg(feature = "zookeeper")]
+pub use default_client::zookeeper;
 pub use default_client::{configure, lock};
 pub use error::{Error, Result};
 pub use held::Held;

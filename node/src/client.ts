@@ -8,6 +8,7 @@ import { Leases } from "./leases";
 import { type Handle, native, type Operation, type Store, type Terms } from "./native";
 import { call, perform } from "./operation";
 import { HOLD_OPTIONS, type HoldOptions, LOCK_OPTIONS, type LockOptions } from "./options";
+import { ZooKeeper } from "./zookeeper";
 
 type OptionsOrWork<H, T> = LockOptions | Work<H, T> | undefined;
 
@@ -154,6 +155,11 @@ export class Client implements AsyncDisposable {
   /** The leases of `owner`. They need Cassandra, ZooKeeper, Azure, Redis or memory. */
   leases(owner: string, ttlMs: number): Leases {
     return new Leases(this.store, owner, ttlMs);
+  }
+
+  /** Transactions and a tree printer on this client's ensemble. Other stores throw `Unsupported`. */
+  zookeeper(): ZooKeeper {
+    return new ZooKeeper(this.store);
   }
 
   /** Who holds `name`, or null if it is free. */

@@ -19,6 +19,7 @@ export { Held, HeldAll, type HeldSlot } from "./held";
 export type { ForceReleaseOptions, Holder } from "./holder";
 export { Leases } from "./leases";
 export type { HoldOptions, LockOptions } from "./options";
+export { ZooKeeper, type ZooKeeperMode, type ZooKeeperNode, ZooKeeperTransaction } from "./zookeeper";
 
 /** Waits for the lock, runs the work and releases. See {@link Client.withLock}. */
 export const withLock: Client["withLock"] = defaultClient.withLock.bind(defaultClient);
@@ -40,3 +41,5 @@ export const holder: Client["holder"] = defaultClient.holder.bind(defaultClient)
 export const holders: Client["holders"] = defaultClient.holders.bind(defaultClient);
 /** Takes a lock from its holder. See {@link Client.forceRelease}. */
 export const forceRelease: Client["forceRelease"] = defaultClient.forceRelease.bind(defaultClient);
+/** Transactions and a tree printer on a ZooKeeper store. See {@link Client.zookeeper}. */
+export const zookeeper: Client["zookeeper"] = defaultClient.zookeeper.bind(defaultClient);

@@ -89,6 +89,19 @@ interface Addon {
   claimLease(leases: Handle<"leases">, name: string): Operation<void>;
   releaseLease(leases: Handle<"leases">, name: string): Operation<void>;
 
+  zookeeper(store: Store): Handle<"zookeeper">;
+  getNode(zookeeper: Handle<"zookeeper">, path: string): Operation<[data: Buffer, version: number] | null>;
+  tree(zookeeper: Handle<"zookeeper">, path: string, withData: boolean): Operation<string>;
+  transaction(zookeeper: Handle<"zookeeper">): Handle<"transaction">;
+  addCheck(steps: Handle<"transaction">, path: string, version: number | undefined): void;
+  addCreate(steps: Handle<"transaction">, path: string, data: Buffer, mode: string, parents: boolean): void;
+  addSet(steps: Handle<"transaction">, path: string, data: Buffer, version: number | undefined): void;
+  addDelete(steps: Handle<"transaction">, path: string, version: number | undefined, children: boolean): void;
+  addRequire(steps: Handle<"transaction">, id: number): void;
+  guardVersion(steps: Handle<"transaction">, path: string, onlyIfWriting: boolean): Operation<number>;
+  commit(steps: Handle<"transaction">): Operation<string[]>;
+  commitAttempt(steps: Handle<"transaction">, attempt: number, attempts: number): Operation<boolean>;
+
   holdAsRival(store: Store, name: string): Grant;
   lose(store: Store, name: string): void;
   startServer(

@@ -26,6 +26,7 @@ from ._held import AsyncHeld, AsyncHeldAll, Held, HeldAll
 from ._holder import Holder
 from ._leases import Leases
 from ._lock import Lock
+from ._zookeeper import ZooKeeper, ZooKeeperNode, ZooKeeperTransaction
 
 __version__ = _native.VERSION
 
@@ -41,6 +42,7 @@ holders = _default.holders
 holders_async = _default.holders_async
 force_release = _default.force_release
 force_release_async = _default.force_release_async
+zookeeper = _default.zookeeper
 
 __all__ = [
     "AsyncHeld",
@@ -59,6 +61,9 @@ __all__ = [
     "SelfDeadlock",
     "StoreError",
     "Unsupported",
+    "ZooKeeper",
+    "ZooKeeperNode",
+    "ZooKeeperTransaction",
     "configure",
     "connect",
     "force_release",
@@ -73,4 +78,5 @@ __all__ = [
     "lock",
     "lock_all",
     "semaphore",
+    "zookeeper",
 ]

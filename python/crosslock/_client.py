@@ -11,6 +11,7 @@ from ._holder import Holder, from_fields
 from ._leases import Leases
 from ._lock import Lock
 from ._waiting import wait, wait_async
+from ._zookeeper import ZooKeeper
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -112,6 +113,10 @@ class _Store:
         Raises `Unsupported` on files and SQL stores, where a lock ends with its process.
         """
         return Leases(_native.Leases(self._prepared(), owner, ttl))
+
+    def zookeeper(self) -> ZooKeeper:
+        """Transactions and a tree printer on the store's ensemble. Other stores raise `Unsupported`."""
+        return ZooKeeper(_native.ZooKeeper(self._prepared()))
 
     def holder(self, name: str) -> Holder | None:
         """Who holds `name`, or `None` if it is free."""

@@ -15,3 +15,4 @@ pub mod operation;
 pub mod outcome;
 pub mod testing;
 pub mod thread;
+pub mod zookeeper;

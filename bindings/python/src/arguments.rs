@@ -10,7 +10,7 @@ use pyo3::types::{PyBool, PyString, PyTuple};
 use crate::errors::{config_error, to_python};
 use crate::interpreter;
 
-fn wrong_type(what: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
+pub fn wrong_type(what: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
     match value.get_type().name() {
         Ok(found) => config_error(format!("{what} must be {expected}, not {found}")),
         Err(error) => error,

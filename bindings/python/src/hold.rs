@@ -45,6 +45,13 @@ impl Hold {
         Hold { guard, client_id, released: AtomicBool::new(false) }
     }
 
+    pub fn each(&self) -> Vec<&Held> {
+        match &self.guard {
+            Guard::All(all) => all.names().map(|name| &all[name]).collect(),
+            _ => vec![self.single()],
+        }
+    }
+
     /// The core's guard; of a set, that of its first name.
     pub fn single(&self) -> &Held {
         match &self.guard {

@@ -16,6 +16,7 @@ mod leases;
 mod operation;
 mod request;
 mod testing;
+mod zookeeper;
 
 use pyo3::prelude::*;
 
@@ -34,5 +35,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     operation::register(module)?;
     request::register(module)?;
     testing::register(module)?;
+    zookeeper::register(module)?;
     Ok(())
 }

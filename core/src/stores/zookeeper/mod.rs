@@ -6,12 +6,14 @@ mod config;
 mod examine;
 mod guard;
 mod link;
+mod ownership;
 mod parents;
 mod paths;
 mod session;
 mod sight;
 mod walk;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -22,23 +24,36 @@ use self::body::Body;
 use self::claim::{ROUNDS, ZooKeeperClaim, keeps_changing};
 use self::config::Config;
 use self::link::Link;
+pub(crate) use self::ownership::Ownership;
 use self::paths::Site;
-use self::session::Session;
+pub(crate) use self::paths::{ancestors, check_path};
+pub(crate) use self::session::{Conflict, Op, Session};
 use self::sight::Sight;
+pub(crate) use self::walk::walk;
 use crate::config::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::inspect::{Finding, Holder};
 use crate::store::{Claim, Opener, Request, Store, Timing};
 use crate::store_url::StoreUrl;
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
     let config = Arc::new(Config::take_from(url, settings)?);
-    Ok(Box::new(move || Arc::new(ZooKeeper { locks: Link::new(config.clone()), config: config.clone() })))
+    Ok(Box::new(move || {
+        let link = || Link::new(config.clone());
+        Arc::new(ZooKeeper { locks: link(), data: link(), config: config.clone() })
+    }))
 }
 
 pub(crate) struct ZooKeeper {
     config: Arc<Config>,
     locks: Link,
+    /// For the caller's own nodes, so that their ephemeral ones outlast the recycling of the locks' sessions.
+    data: Link,
+}
+
+pub(crate) fn link_for_data(store: &dyn Store) -> Result<&Link> {
+    let zookeeper = (store as &dyn Any).downcast_ref::<ZooKeeper>();
+    zookeeper.map(|store| &store.data).ok_or_else(|| Error::unsupported("it needs a zookeeper:// URL"))
 }
 
 #[async_trait]
@@ -76,7 +91,7 @@ impl Store for ZooKeeper {
         let (session, base) = (self.locks.session().await?, &self.config.base);
         session.sync().await?;
         let mut holders = Vec::new();
-        for (path, node) in walk::walk(&session, base.path(), |path| base.name_at(path).is_some()).await? {
+        for (path, node) in walk(&session, base.path(), |path| base.name_at(path).is_some()).await? {
             if let (Some(name), Some(body)) = (base.name_at(&path), Body::parse(&node.data)) {
                 holders.extend(live_holder(&session, &name, &body, &node.stat).await?);
             }
@@ -102,7 +117,7 @@ impl Store for ZooKeeper {
     }
 
     async fn close(&self) {
-        self.locks.close().await;
+        tokio::join!(self.locks.close(), self.data.close());
     }
 }
 
