@@ -39,7 +39,7 @@ class _Store:
     ) -> Lock[Held, AsyncHeld]:
         """The lock called `name`, for `with`, `async with`, a decorator or `acquire()`.
 
-        Durations are seconds or a `timedelta`. An unusable argument raises `ConfigError` here, before any I/O.
+        Durations are seconds or a `timedelta`. An unusable argument raises `ConfigError` at once.
 
         Args:
             name: Any text of 1 to 1,024 UTF-8 bytes without NUL. For a decorator it may be a function,
@@ -129,7 +129,7 @@ class _Store:
         return fields and from_fields(fields)
 
     def holders(self) -> list[Holder]:
-        """Every holder on the store, leaving out locks that are known to be outside the URL's `lock_prefix`."""
+        """Every holder on the store, except those known to be outside the URL's `lock_prefix`."""
         return list(map(from_fields, wait(self._prepared().holders())))
 
     async def holders_async(self) -> list[Holder]:
@@ -198,18 +198,19 @@ class _Configured(Client):
         self._previous.configure()
 
 
-def connect(url: str) -> Client:
+def connect(url: str | None = None) -> Client:
     """A client for the store at `url`. There is no I/O until the first lock.
 
-    Raises `ConfigError`, which names what is wrong with the URL.
+    Raises `ConfigError`, which names what is wrong with the URL. There is no default.
     """
-    return Client(_native.Client(url))
+    return Client(_native.Client("" if url is None else url))
 
 
 def configure(url: str | Client) -> Client:
-    """Makes `url`, or a client, the store of the module's functions for the whole process. Returns its client.
+    """Makes `url`, or a client, the store of the module's functions for the whole process.
 
-    In a `with` block, the store from before comes back at the end. Locks that are held stay where they are.
+    Returns its client. In a `with` block, the store from before comes back at the end.
+    Locks that are held stay where they are.
     """
     return _Configured(url._client if isinstance(url, Client) else _native.Client(url))
 

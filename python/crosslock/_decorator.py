@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import CoroutineType
 from typing import Any, TypeVar, cast
@@ -12,14 +13,15 @@ from ._errors import ConfigError
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    """Refuses a generator, whose body runs after the call has returned."""
-    import inspect
-
-    forms = (function, type(function).__call__)
-    if any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms):
+def refuse_generator(function: Callable[..., Any]) -> None:
+    """Its body runs after the call has returned, also under a wrapper such as `contextmanager`."""
+    bodies = (function, type(function).__call__, inspect.unwrap(function))
+    if any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in bodies):
         raise ConfigError("a lock cannot decorate a generator; use a `with` block inside it")
-    return any(inspect.iscoroutinefunction(form) for form in forms)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def wrap(function: F, is_async: bool, lock_for: Callable[..., Any]) -> F:

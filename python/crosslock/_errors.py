@@ -45,7 +45,7 @@ class SelfDeadlock(LockError):
     """A wait without a timeout for a lock that this thread or task holds. Locks are not re-entrant."""
 
 
-_CLASSES = {each.__name__: each for each in (LockError, *LockError.__subclasses__())}
+_CLASSES = {each.__name__: each for each in LockError.__subclasses__()} | {"LockError": LockError}
 for _class in _CLASSES.values():
     _class.__module__ = "crosslock"  # The name in tracebacks and pickles.
 

@@ -9,8 +9,8 @@ from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from . import _blocks, _callers, _listeners, _native, _process
-from ._errors import LockLost
+from . import _blocks, _callers, _decorator, _listeners, _native, _process
+from ._errors import ConfigError, LockLost
 from ._waiting import block, suspend, wait, wait_async
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ def _seconds(timeout: Duration | None) -> float:
     return math.inf if timeout is None else _native.seconds("timeout", timeout)
 
 
+def _check_callback(callback: object) -> None:
+    if not callable(callback):
+        raise ConfigError(f"on_lost takes a function, not {type(callback).__name__}")
+
+
 class _Holding:
     """What every kind of hold has."""
 
@@ -37,7 +42,7 @@ class _Holding:
 
     def _register(self, caller: _callers.Caller, claims: tuple[_callers.Claim, ...]) -> None:
         self._caller, self._claims = caller, claims
-        _process.holds[self._hold] = caller.thread
+        _process.holds[self._hold] = caller
         for claim in claims:
             caller.claims[claim] = self._hold
 
@@ -86,6 +91,9 @@ class _Blocking(_Holding):
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         """Calls `callback()` once, on a thread of its own, if the hold is lost or already was."""
+        _check_callback(callback)
+        if _decorator.is_async(callback):
+            raise ConfigError("an async callback needs a hold from `async with` or `acquire_async`")
         thread = threading.Thread(target=callback, name="crosslock-on-lost", daemon=True)
         self._when_lost(_process.prepare(), thread.start)
 
@@ -95,7 +103,7 @@ class _Blocking(_Holding):
         return block(ended, _seconds(timeout)) and ended.result()
 
     def release(self) -> None:
-        """Releases, waiting up to 2 s for the store. Raises `LockLost` if it was lost; later calls do nothing."""
+        """Releases, waiting up to 2 s. Raises `LockLost` if the lock was lost. Later calls do nothing."""
         self._finish(None, self._hold.release(), None)
 
     def __enter__(self) -> Self:
@@ -151,6 +159,7 @@ class _Awaiting(_Holding):
         """
         import asyncio
 
+        _check_callback(callback)
         loop = asyncio.get_running_loop()
 
         def call() -> None:
@@ -166,7 +175,7 @@ class _Awaiting(_Holding):
         return await suspend(ended, _seconds(timeout)) and ended.result()
 
     async def release(self) -> None:
-        """Releases, waiting up to 2 s for the store. Raises `LockLost` if it was lost; later calls do nothing.
+        """Releases, waiting up to 2 s. Raises `LockLost` if the lock was lost. Later calls do nothing.
 
         If this is cancelled, the release goes on in the background.
         """

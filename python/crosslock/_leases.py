@@ -44,7 +44,7 @@ class Leases:
         wait(_begin(self._leases.renew, name))
 
     def claim(self, name: str) -> None:
-        """Renews `name` if this owner has it, and else acquires it. Raises `LockTimeout` if another has it."""
+        """Renews `name` if this owner has it, else acquires it. Raises `LockTimeout` if another has it."""
         wait(_begin(self._leases.claim, name))
 
     def release(self, name: str) -> None:

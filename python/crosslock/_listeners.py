@@ -29,7 +29,11 @@ class Listener:
     def run(self, keys: list[int]) -> None:
         for key in keys:
             if callback := self.callbacks.get(key):
-                callback()
+                try:
+                    callback()
+                except Exception:
+                    # A broken log handler, say, must not keep the others from being woken.
+                    sys.excepthook(*sys.exc_info())
 
     def dispatch(self) -> None:
         self.run(self.bell.take())
@@ -48,7 +52,7 @@ class Listener:
 
     def __del__(self) -> None:
         for operation in tuple(getattr(self, "awaited", ())):
-            operation.cancel()
+            operation.cancel_unless_done()
 
 
 class _HubListener(Listener):
@@ -67,14 +71,14 @@ _by_loop: weakref.WeakValueDictionary[object, Listener] = weakref.WeakValueDicti
 
 def of_loop(loop: AbstractEventLoop) -> Listener:
     """The listener that calls back on `loop`. Keep no reference to it while waiting."""
-    listener = _by_loop.get(loop)
+    listener = _by_loop.get(weakref.ref(loop))
     if listener is None:
         listener = Listener(with_descriptor=sys.platform != "win32")
         if sys.platform == "win32":
             threading.Thread(target=_relay, args=(listener, loop), name="crosslock", daemon=True).start()
         else:
             loop.add_reader(listener.bell.fileno(), listener.dispatch)
-        _by_loop[loop] = listener
+        _by_loop[weakref.ref(loop)] = listener
     return listener
 
 
@@ -95,9 +99,9 @@ def of_hub() -> Listener | None:
     hub = hubs and hubs.get_hub_if_exists()
     if hub is None or sys.platform == "win32" or sys.modules["gevent"].getcurrent() is hub:
         return None
-    listener = _by_loop.get(hub)
+    listener = _by_loop.get(weakref.ref(hub))
     if listener is None:
-        listener = _by_loop[hub] = _HubListener(hub)
+        listener = _by_loop[weakref.ref(hub)] = _HubListener(hub)
     return listener
 
 
@@ -114,14 +118,19 @@ def start_background() -> Listener:
             listener.bell.wait(3600)
             listener.dispatch()
 
-    threading.Thread(target=listen, name="crosslock", daemon=True).start()
+    try:
+        threading.Thread(target=listen, name="crosslock", daemon=True).start()
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+        # Python 3.12 starts no thread once it is exiting. An exit handler can lock all the same.
     return listener
 
 
 def cancel_awaited() -> None:
     for listener in list(_by_loop.values()):
         for operation in tuple(listener.awaited):
-            operation.cancel()
+            operation.cancel_unless_done()
 
 
 def forget(*others: Listener | None) -> None:

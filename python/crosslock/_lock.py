@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -46,7 +46,7 @@ class Lock(Generic[H, A]):
         self._client, self._kind, self._limit = client, kind, limit
         self._terms, self._cancel_on_loss = terms, cancel_on_loss
         # The holds of the blocks that are open, oldest first.
-        self._open: dict[Any, None] = {}
+        self._open: dict[Any, bool] = {}
         self._request: _native.Request | None = None
         if type(subject) is str or not callable(subject):
             if kind == "lock_all":
@@ -75,7 +75,15 @@ class Lock(Generic[H, A]):
         return await self._acquire_async(True, None)  # type: ignore[no-any-return]
 
     def __enter__(self) -> H:
-        return self._acquire(False, _blocks.take_exit(self))  # type: ignore[no-any-return]
+        exit = _blocks.take_exit(self)
+        try:
+            return self._acquire(False, exit)  # type: ignore[no-any-return]
+        except BaseException:
+            # Python 3.10 can raise KeyboardInterrupt after the call has returned.
+            if exit.hold:
+                exit.hold.release()
+                self._take_back(exit.held)
+            raise
 
     def __aenter__(self) -> Coroutine[Any, Any, A]:
         return self._acquire_async(False, _blocks.take_exit(self))
@@ -84,6 +92,7 @@ class Lock(Generic[H, A]):
         """Makes each call of `function`, sync or async, run under the lock."""
         if not callable(function):
             raise ConfigError('the decorator needs a name: write @lock("name"), not @lock')
+        _decorator.refuse_generator(function)
         is_async = _decorator.is_async(function)
         if not is_async:
             self._refuse_cancel_on_loss()
@@ -115,7 +124,7 @@ class Lock(Generic[H, A]):
         operation, caller, held = self._begin(once), _callers.current(), None
         try:
             if not operation.poll():
-                self._refuse_self_deadlock(caller, once)
+                self._refuse_self_deadlock(once, _blocked_with(caller))
                 _process.acquisitions.add(operation)
                 block(operation)
                 _process.acquisitions.discard(operation)
@@ -134,7 +143,7 @@ class Lock(Generic[H, A]):
         operation, caller, held = self._begin(once), _callers.current(), None
         try:
             if not operation.poll():
-                self._refuse_self_deadlock(caller, once)
+                self._refuse_self_deadlock(once, (caller,))
                 await suspend(operation)
             if hold := operation.result():
                 held = (AsyncHeldAll if self._kind == "lock_all" else AsyncHeld)(hold, self._cancel_on_loss)
@@ -158,7 +167,7 @@ class Lock(Generic[H, A]):
             held._register(caller, ((hold.client_id, self._subject, hold.slot or 1),))
         if exit:
             exit.held, exit.hold = held, hold
-            self._open[held] = None
+            self._open[held] = True
 
     def _take_back(self, held: Any) -> None:
         if held:
@@ -166,29 +175,29 @@ class Lock(Generic[H, A]):
             self._open.pop(held, None)
         _events.flush()
 
-    def _refuse_self_deadlock(self, caller: _callers.Caller, once: bool) -> None:
-        if once or not (self._request and self._request.waits_for_ever):
+    def _refuse_self_deadlock(self, once: bool, stuck: Collection[_callers.Caller]) -> None:
+        """`stuck` are those who cannot release anything during this wait."""
+        if once or self._kind == "instance_id" or not (self._request and self._request.waits_for_ever):
             return
         client = self._client.id
         for name in self._subject if self._kind == "lock_all" else (self._subject,):
-            if self._kind != "instance_id" and all(
-                caller.holds((client, name, slot)) for slot in range(1, self._limit + 1)
-            ):
+            slots = range(1, self._limit + 1)
+            if all(any(caller.holds((client, name, slot)) for caller in stuck) for slot in slots):
                 message = f"this thread or task already holds lock {name!r}, and locks are not re-entrant"
                 raise SelfDeadlock(message, name=name)
 
     def _finish(self, held: Any, release: _native.Operation[None] | None, error: BaseException | None) -> Any:
-        if held is None:
-            held = self._guess_open_hold()
+        held = held or self._guess_open_hold()
         self._open.pop(held, None)
         return held._finish(None, release, error)
 
     def _guess_open_hold(self) -> Any:
-        """For an `__exit__` that is called by hand: the caller's own newest block, else the oldest there is."""
+        """For an `__exit__` that is called by hand: the caller's own newest block, else the oldest."""
         holds, caller = list(self._open), _callers.current()
-        if not holds:
-            raise RuntimeError("this lock has no open block to exit")
-        return next((held for held in reversed(holds) if held._caller is caller), holds[0])
+        for held in (*(held for held in reversed(holds) if held._caller is caller), *holds):
+            if self._open.pop(held, False):
+                return held
+        raise RuntimeError("this lock has no open block to exit")
 
     if TYPE_CHECKING:
 
@@ -210,6 +219,14 @@ class Lock(Generic[H, A]):
 
     else:
         __exit__ = __aexit__ = _blocks.block_exit(_finish)
+
+
+def _blocked_with(caller: _callers.Caller) -> Collection[_callers.Caller]:
+    """A task that blocks its thread stops the other tasks there too."""
+    if not caller.task:
+        return (caller,)
+    others = _process.holds.copy().values()
+    return {caller, *(other for other in others if other.task and other.thread == caller.thread)}
 
 
 def _read_names(names: object) -> tuple[object, ...]:

@@ -9,9 +9,10 @@ import threading
 from logging import DEBUG
 
 from . import _events, _listeners, _native
+from ._callers import Caller
 
-# Every delivered hold with the id of the thread that uses it. Being here keeps it from garbage collection.
-holds: dict[_native.Hold, int] = {}
+# Every delivered hold with who uses it. Being here keeps it from garbage collection.
+holds: dict[_native.Hold, Caller] = {}
 # The acquisitions that threads are blocked in.
 acquisitions: set[_native.Operation[object]] = set()
 
@@ -40,22 +41,19 @@ def _start() -> _listeners.Listener:
 
 def _log_in_background() -> None:
     with _logging:
-        try:
-            _events.flush()
-        except Exception:
-            # A broken log handler must not end the thread that reports losses.
-            sys.excepthook(*sys.exc_info())
+        _events.flush()
 
 
 def _at_exit(exiting_thread: int | None = None) -> None:
     # First, or another thread would be granted what is released below, and die with it.
     for operation in tuple(acquisitions):
-        operation.cancel()
+        operation.cancel_unless_done()
     _listeners.cancel_awaited()
     still_running = set(sys._current_frames()) - {_native.thread_id(), exiting_thread}
-    for hold, thread in holds.copy().items():
-        if thread not in still_running:
+    for hold, caller in holds.copy().items():
+        if caller.thread not in still_running:
             hold.release()
+    _native.keep_for_ever(holds)
     _native.finish_releases()
     _events.flush()
     if _logging.acquire(timeout=1):
@@ -65,10 +63,15 @@ def _at_exit(exiting_thread: int | None = None) -> None:
 def _watch_multiprocessing_exit() -> None:
     """A child of `multiprocessing` skips `atexit`. It runs finalizers instead, and then joins its threads."""
     multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        from multiprocessing.util import Finalize
+    if multiprocessing is None:
+        return
+    from multiprocessing.util import Finalize, register_after_fork
 
+    if multiprocessing.parent_process():
         Finalize(None, _at_multiprocessing_exit, exitpriority=-sys.maxsize)
+    else:
+        # A fork server's child imports the main module, which may lock, before it knows that it is a child.
+        register_after_fork(multiprocessing, lambda _: _watch_multiprocessing_exit())
 
 
 def _at_multiprocessing_exit() -> None:

@@ -16,7 +16,7 @@ struct BlockExit {
     manager: Py<PyAny>,
     #[pyo3(get, set)]
     held: Option<Py<PyAny>>,
-    #[pyo3(set)]
+    #[pyo3(get, set)]
     hold: Option<Py<Hold>>,
     called: bool,
 }
@@ -66,6 +66,12 @@ fn thread_id() -> std::ffi::c_ulong {
     unsafe { pyo3::ffi::PyThread_get_thread_ident() }
 }
 
+/// Keeps `object` from being destroyed along with the interpreter.
+#[pyfunction]
+fn keep_for_ever(object: Py<PyAny>) {
+    std::mem::forget(object);
+}
+
 #[pyfunction]
 fn finish_releases(py: Python<'_>) {
     py.detach(crosslock::internal::finish_releases);
@@ -74,5 +80,6 @@ fn finish_releases(py: Python<'_>) {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<BlockExit>()?;
     module.add_function(wrap_pyfunction!(thread_id, module)?)?;
+    module.add_function(wrap_pyfunction!(keep_for_ever, module)?)?;
     module.add_function(wrap_pyfunction!(finish_releases, module)?)
 }

@@ -110,6 +110,14 @@ impl Operation {
         }
     }
 
+    /// `cancel` for anyone but the caller, who may already be using a result.
+    fn cancel_unless_done(&self) {
+        let mut state = locked(&self.0);
+        if matches!(*state, State::Running(_)) {
+            *state = State::Cancelled;
+        }
+    }
+
     #[getter]
     fn cancelled(&self) -> bool {
         matches!(*locked(&self.0), State::Cancelled)
