@@ -1,0 +1,1 @@
+"""The Python package, apart from what the contract suite covers through it."""
