@@ -317,7 +317,9 @@ def test_uncaught_ctrl_c_ends_the_process_as_usual(tmp_path):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with crosslock.lock("job"):
             print(flush=True)
-            time.sleep(100)
+            # One long sleep would miss a signal that comes just before it.
+            while True:
+                time.sleep(0.05)
     """
     with program(source, url=tmp_path.as_uri()) as process:
         process.stdout.readline()

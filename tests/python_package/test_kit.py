@@ -37,7 +37,7 @@ def test_lose_is_seen_at_once():
     with pytest.raises(LockLost), lock("job") as held:
         lose("job")
         assert held.lost
-        assert is_free("job")
+        assert crosslock.holder("job") is None
     with pytest.raises(ConfigError, match="nobody holds it"):
         lose("job")
 
