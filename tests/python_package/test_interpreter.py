@@ -218,7 +218,10 @@ def test_ctrl_c_at_any_point_of_a_block_leaves_the_lock_free():
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         random.seed(1)
+        # A thread that is starting can take a signal, which CPython then misses in a loop that never waits.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
         lock("job").acquire().release()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
         for _ in range(500):
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(0.00001, 0.0005))
