@@ -1,5 +1,7 @@
 //! The only list of stores.
 
+#[cfg(feature = "azure")]
+mod azure;
 #[cfg(feature = "cassandra")]
 mod cassandra;
 #[cfg(feature = "file")]
@@ -10,7 +12,7 @@ pub(crate) mod memory;
 mod redis;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub(crate) mod sql;
-#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
+#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "azure", feature = "redis"))]
 mod tls;
 #[cfg(feature = "zookeeper")]
 pub(crate) mod zookeeper;
@@ -29,6 +31,9 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     if text.is_empty() {
         return Err(Error::config("the URL is empty; give one such as postgres://user@host/db, or local://"));
     }
+    #[cfg(feature = "azure")]
+    let mut url = azure::as_url(text).unwrap_or_else(|| StoreUrl::parse(text))?;
+    #[cfg(not(feature = "azure"))]
     let mut url = StoreUrl::parse(text)?;
     let mut settings = Settings::take_from(&mut url)?;
 
@@ -44,6 +49,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     let scheme = url.scheme.split('+').next().unwrap_or_default().to_owned();
     let open = match scheme.as_str() {
         "file" | "local" => store!("file", file::configure),
+        "azure" => store!("azure", azure::configure),
         "cassandra" | "scylla" => store!("cassandra", cassandra::configure),
         "memory" => store!("memory", memory::configure),
         "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "sentinel" => store!("redis", redis::configure),

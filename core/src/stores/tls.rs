@@ -47,7 +47,7 @@ fn read(option: &str, path: &str) -> Result<String> {
         .map_err(|cause| Error::config(format!("cannot read the PEM file that {option} names: {cause}")))
 }
 
-#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "redis"))]
+#[cfg(any(feature = "cassandra", feature = "zookeeper", feature = "azure", feature = "redis"))]
 mod config {
     use std::fmt::Display;
     use std::sync::Arc;

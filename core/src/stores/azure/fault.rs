@@ -1,0 +1,109 @@
+//! What the service's refusals mean. They are told apart by error code, since one status covers many.
+
+use std::error::Error as Cause;
+use std::io;
+
+use azure_core::error::ErrorKind;
+
+use crate::error::{Error, Result};
+
+/// The outcome of a request that the state of a blob can stand in the way of.
+pub(super) type Outcome<T> = Result<Result<T, Obstacle>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    NoContainer,
+    NoBlob,
+    /// The blob is not as it was read, or what was to be created exists.
+    Changed,
+    /// The blob has a lease, and the request did not name it.
+    Leased,
+    /// The request named a lease, and the blob has no live one.
+    NotLeased,
+}
+
+pub(super) fn outcome<T>(result: azure_core::Result<T>) -> Outcome<T> {
+    let error = match result {
+        Ok(value) => return Ok(Ok(value)),
+        Err(error) => error,
+    };
+    let ErrorKind::HttpResponse { error_code: Some(code), .. } = error.kind() else {
+        return Err(explain(&error));
+    };
+    Ok(Err(match code.as_str() {
+        "ContainerNotFound" => Obstacle::NoContainer,
+        "BlobNotFound" => Obstacle::NoBlob,
+        "ConditionNotMet" | "BlobAlreadyExists" | "ContainerAlreadyExists" => Obstacle::Changed,
+        "LeaseAlreadyPresent"
+        | "LeaseIdMissing"
+        | "LeaseIdMismatchWithBlobOperation"
+        | "LeaseIdMismatchWithLeaseOperation"
+        | "LeaseIsBreakingAndCannotBeAcquired" => Obstacle::Leased,
+        "LeaseLost"
+        | "LeaseNotPresentWithBlobOperation"
+        | "LeaseNotPresentWithLeaseOperation"
+        | "LeaseIsBrokenAndCannotBeRenewed" => Obstacle::NotLeased,
+        _ => return Err(explain(&error)),
+    }))
+}
+
+/// The body of a refusal is left out, since it can quote the request's signature.
+pub(super) fn explain(error: &azure_core::Error) -> Error {
+    if let Some(own) = error.downcast_ref::<Error>() {
+        return own.clone();
+    }
+    let (status, code) = match error.kind() {
+        ErrorKind::HttpResponse { status, error_code, .. } => (u16::from(*status), error_code.as_deref()),
+        ErrorKind::Credential => return no_token(error),
+        _ => return Error::refused(format!("the answer is not Azure Blob Storage's: {error}")),
+    };
+    let said = format!("the service answered {status} {}", code.unwrap_or("with no error code"));
+    match (status, code.unwrap_or_default()) {
+        (_, "ContainerBeingDeleted") => Error::unreachable(said),
+        _ if is_passing(status) => Error::unreachable(said),
+        (_, "ContainerDisabled" | "AccountIsDisabled") => Error::refused(said),
+        (401 | 403, _) => Error::refused(format!(
+            "{said}; check the credential, its expiry and its rights to read, write and list blobs, the \
+             account's firewall, and this machine's clock"
+        )),
+        _ => Error::refused(said),
+    }
+}
+
+fn is_passing(status: u16) -> bool {
+    [408, 429, 500, 502, 503, 504].contains(&status)
+}
+
+fn no_token(error: &azure_core::Error) -> Error {
+    let may_pass = causes(error).filter_map(|cause| cause.downcast_ref::<azure_core::Error>()).any(|cause| {
+        matches!(cause.kind(), ErrorKind::Connection | ErrorKind::Io)
+            || cause.http_status().is_some_and(|status| is_passing(status.into()))
+    });
+    let message = format!("cannot get a token from Entra: {}", error.to_string().replace(['\r', '\n'], " "));
+    if may_pass { Error::unreachable(message) } else { Error::refused(message) }
+}
+
+/// Only the root cause is shown: the others quote the URL, with any signature.
+pub(super) fn unanswered(error: azure_core::Error) -> Error {
+    let root = causes(&error).last().unwrap_or(&error);
+    match root.downcast_ref() {
+        Some(rustls::Error::InvalidCertificate(_)) => Error::refused(format!(
+            "TLS failed: {root}; check the host name, or give the authority's file as tls_ca"
+        )),
+        Some(_) => Error::refused(format!("TLS failed: {root}; check that the port speaks TLS")),
+        None if *error.kind() == ErrorKind::Connection => {
+            Error::unreachable(format!("cannot connect: {root}"))
+        }
+        None => Error::unreachable(format!("the connection broke: {root}")),
+    }
+}
+
+/// An `io::Error` hides what it wraps from `source`.
+fn causes<'a>(error: &'a azure_core::Error) -> impl Iterator<Item = &'a (dyn Cause + 'static)> {
+    std::iter::successors(Some(error as &(dyn Cause + 'static)), |&cause| {
+        match cause.downcast_ref::<io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+            None => cause.source(),
+        }
+    })
+}
