@@ -30,6 +30,11 @@ impl Failure {
     pub fn new(code: u8, message: impl Into<String>) -> Failure {
         Failure { code, message: message.into() }
     }
+
+    /// Puts the command's flags in place of the library's words for them.
+    pub fn reworded(self, words: &str, flag: &str) -> Failure {
+        Failure::new(self.code, self.message.replace(words, flag))
+    }
 }
 
 impl From<Error> for Failure {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use clap::builder::styling::Style;
 use crosslock::internal::block_on;
-use crosslock::{Client, ForceRelease, Holder};
+use crosslock::{Client, Error, ForceRelease, Holder};
 use serde_json::json;
 
 use crate::arguments::Break;
@@ -34,7 +34,10 @@ pub fn break_lock(client: &Client, options: &Break) -> Outcome {
     // Only the holder that was shown, however long the question stood.
     limits.holder_id = Some(holder.id);
     limits.whole_connection = options.whole_connection;
-    match block_on(client.force_release(name, limits))? {
+    let with_flag = |error: Error| {
+        Failure::from(error).reworded("ask for the whole connection", "add --whole-connection")
+    };
+    match block_on(client.force_release(name, limits)).map_err(with_flag)? {
         Some(_) => print(&format!("Broke lock {name:?}.")),
         None => print(&format!("Lock {name:?} was released in the meantime.")),
     }
@@ -54,7 +57,11 @@ fn show(client: &Client, name: Option<&str>, holders: &[Holder]) -> Result<(), F
     }
     let heading = ["NAME", "HOST", "PID", "HELD FOR", "HOLDER", "METADATA"].map(String::from).to_vec();
     let lines = table(&[heading].into_iter().chain(holders.iter().map(row)).collect::<Vec<_>>());
-    print(&format!("{BOLD}{}{BOLD:#}\n{}", lines[0], lines[1..].join("\n")))
+    print(&format!("{BOLD}{}{BOLD:#}\n{}", lines[0], lines[1..].join("\n")))?;
+    if holders.iter().any(|holder| holder.name.is_none()) {
+        print("A name cannot be told from its key. To look one up: crosslock status NAME")?;
+    }
+    Ok(())
 }
 
 fn row(holder: &Holder) -> Vec<String> {

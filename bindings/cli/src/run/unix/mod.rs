@@ -60,7 +60,7 @@ impl Job {
         &self.guardian
     }
 
-    /// Whether a signal asked this process to end, or ended the command.
+    /// Whether a signal asked this process to end, or a key ended the command. A crash is no interruption.
     pub fn was_interrupted(&self) -> bool {
         self.was_interrupted
     }
@@ -154,11 +154,11 @@ impl Job {
                 terminal.restore_modes();
                 // The key reached only the command, and was also meant for the script or pipeline around us.
                 if matches!(signal, SIGINT | SIGQUIT) && !self.was_interrupted {
+                    self.was_interrupted = true;
                     signals::send_to_rest_of_group(signal);
                 }
             }
         }
-        self.was_interrupted |= signal.is_some();
     }
 }
 
