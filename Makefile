@@ -4,13 +4,17 @@ SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
 FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
 PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
-.PHONY: demo test lint features build rust python python-package node
+.PHONY: demo dist test lint features build rust python python-package node
 
 # The steps share Cargo's folder, and timing tests should have the machine to themselves.
 .NOTPARALLEL:
 
 demo: rust python-package node
 	@$(VENV)/bin/python examples/bank/demo.py
+
+# Release files for this platform, in dist/.
+dist: $(VENV)/installed
+	$(VENV)/bin/python release/build.py
 
 test: lint features build
 	tests/run $(PYTEST_ARGS)

@@ -14,6 +14,7 @@ from .host import ServerError, cache_dir, exclusive, run
 MYSQL_VERSION = "8.4"
 CASSANDRA_VERSION = "5.0.9"
 AZURITE_VERSION = "3.35.0"
+ACTIONLINT_VERSION = "1.7"
 
 _JAVA = "openjdk-17-jre-headless"
 _DEBIAN = {
@@ -26,6 +27,7 @@ _DEBIAN = {
     "zookeeper": [_JAVA, "libzookeeper-java"],
     "cassandra": [_JAVA],
     "azure": [],
+    "actionlint": [],
     "php": ["php-cli", "php-pgsql", "php-mysql"],
     "faketime": ["libfaketime", "faketime"],
     "venv": ["python3-venv"],
@@ -76,7 +78,7 @@ def install(names: Iterable[str]) -> None:
     absent = [tool for tool in tools if not shutil.which(tool)]
     if "micromamba" in absent:
         raise ServerError(
-            "MySQL is not in Debian and comes from conda-forge: put micromamba on PATH, "
+            "MySQL and actionlint are not in Debian and come from conda-forge: put micromamba on PATH, "
             "or set CROSSLOCK_TEST_MYSQL to the URL of a server of yours"
         )
     packages = {package for name in names for package in _DEBIAN[name]}
@@ -135,10 +137,17 @@ def _download(name: str) -> None:
     (folder / ".complete").touch()
 
 
-def _mysql(folder: Path) -> None:
+def _conda(folder: Path, *packages: str) -> None:
     create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(folder)]
-    packages = [f"mysql-server={MYSQL_VERSION}", f"mysql-client={MYSQL_VERSION}"]
     run([*create, "--override-channels", "--channel=conda-forge", *packages], timeout=1800)
+
+
+def _mysql(folder: Path) -> None:
+    _conda(folder, f"mysql-server={MYSQL_VERSION}", f"mysql-client={MYSQL_VERSION}")
+
+
+def _actionlint(folder: Path) -> None:
+    _conda(folder, f"actionlint={ACTIONLINT_VERSION}")
 
 
 def _cassandra(folder: Path) -> None:
@@ -160,4 +169,5 @@ _DOWNLOADS: dict[str, tuple[str, str, Callable[[Path], None]]] = {
     "mysql": (MYSQL_VERSION, "micromamba", _mysql),
     "cassandra": (CASSANDRA_VERSION, "mvn", _cassandra),
     "azure": (AZURITE_VERSION, "npm", _azurite),
+    "actionlint": (ACTIONLINT_VERSION, "micromamba", _actionlint),
 }
