@@ -47,6 +47,8 @@ pub(crate) struct Place {
     pub key: Key,
     line: Arc<Line>,
     has_turn: bool,
+    /// The store's last answer to the line was a fault, and came while this place waited.
+    pub follows_a_fault: bool,
 }
 
 impl Queue {
@@ -57,7 +59,7 @@ impl Queue {
             (Arc::new(Line { turn: Semaphore::new(1), news: Mutex::default(), answered, gave_up }), 0)
         });
         *places += 1;
-        Place { queue: self.clone(), key, line: line.clone(), has_turn: false }
+        Place { queue: self.clone(), key, line: line.clone(), has_turn: false, follows_a_fault: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,6 +77,7 @@ impl Place {
     ) -> Result<()> {
         let line = &*self.line;
         let gave_up = line.gave_up.notified();
+        let answers_before = locked(&line.news).answers;
         tokio::select! {
             biased;
             () = gave_up => return Err(line.fault()),
@@ -82,6 +85,8 @@ impl Place {
             verdict = line.verdict_at(deadline, first_reply, slow_reply) => return Err(verdict),
         }
         self.has_turn = true;
+        let news = locked(&line.news);
+        self.follows_a_fault = news.fault.is_some() && news.answers > answers_before;
         Ok(())
     }
 

@@ -66,6 +66,8 @@ async fn ask(
     let began = Moment::now();
     let mut retry = Retry::until(began + engine.connect_timeout());
     let mut has_old_grant = false;
+    // A waiter whose predecessor in line failed for it has had its first attempt.
+    let is_first = is_first && !stake.place.follows_a_fault;
     loop {
         stake.place.report_asking();
         let limit = if is_first && retry.may_be_stale_connection() {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use crate::client::Client;
-use crate::clock::Moment;
+use crate::clock::{Moment, within};
 use crate::config::check_name;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -114,7 +114,12 @@ impl Slots {
         place.report_asking();
         let began = Moment::now();
         let has_time = || !deadline.has_passed() && began.elapsed() < engine.connect_timeout();
-        let result = match self.take_lowest_free(engine, terms).await {
+        let limit = match place.follows_a_fault {
+            true => deadline.max(began + engine.timing.slow_reply),
+            false => Moment::NEVER,
+        };
+        let first_pass = within(limit, self.take_lowest_free(engine, terms)).await;
+        let result = match first_pass.unwrap_or_else(|| Err(Error::no_answer())) {
             Ok(Some(held)) => Ok(held),
             Ok(None) if deadline.has_passed() => Err(self.all_taken()),
             Ok(None) => {

@@ -129,6 +129,24 @@ fn a_dead_store_fails_every_queued_waiter_after_one_connect_timeout() {
 }
 
 #[test]
+fn a_waiter_that_takes_over_from_a_failed_one_keeps_to_its_timeout() {
+    for limit in [None, Some(1)] {
+        with_rival(async |client, link, rival| {
+            let _held = rival.lock("a").await.unwrap();
+            link.script().next.extend([Fate::Delayed(1, 1); 3]);
+            link.script().then = Fate::RequestLost;
+            let lock = limit.map_or(client.lock("a"), |limit| client.semaphore("a", limit));
+            let waiters = [1000, 1100].map(|timeout| lock.clone().timeout(ms(timeout)).acquire());
+            let results = taking(1100..=1610, join_all(waiters)).await;
+            assert!(
+                results.iter().all(|result| result.as_ref().is_err_and(Error::is_retryable)),
+                "{results:?}"
+            );
+        });
+    }
+}
+
+#[test]
 fn a_store_that_falls_silent_during_the_wait_is_broken_not_busy() {
     with_rival(async |client, link, rival| {
         let _held = rival.lock("a").await.unwrap();
