@@ -124,10 +124,13 @@ impl Config {
         let Some(tls) = &self.tls else { return Ok(()) };
         let connector = tokio_rustls::TlsConnector::from(tls.client_config(&host.name)?);
         let Err(cause) = connector.connect(server_name(host)?, stream).await else { return Ok(()) };
-        Err(if cause.kind() == std::io::ErrorKind::InvalidData {
-            Error::refused(format!("TLS with {host} failed: {cause}; check the host's name and tls_ca"))
-        } else {
-            Error::unreachable(format!("TLS with {host} failed: {cause}; is that its secureClientPort?"))
+        let failed = |remedy| format!("TLS with {host} failed: {cause}; {remedy}");
+        Err(match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::AlertReceived(_)) => {
+                Error::refused(failed("the server may want a tls_cert and tls_key that it trusts"))
+            }
+            Some(_) => Error::refused(failed("check the host's name and tls_ca")),
+            None => Error::unreachable(failed("is that its secureClientPort?")),
         })
     }
 }

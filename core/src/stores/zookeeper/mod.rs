@@ -4,6 +4,8 @@ mod body;
 mod claim;
 mod config;
 mod examine;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod link;
 mod ownership;
