@@ -15,6 +15,8 @@ MYSQL_VERSION = "8.4"
 CASSANDRA_VERSION = "5.0.9"
 AZURITE_VERSION = "3.35.0"
 ACTIONLINT_VERSION = "1.7"
+# The latest on Maven Central.
+JFIX_VERSION = "1.1.7"
 
 _JAVA = "openjdk-17-jre-headless"
 _DEBIAN = {
@@ -28,6 +30,7 @@ _DEBIAN = {
     "cassandra": [_JAVA],
     "azure": [],
     "actionlint": [],
+    "jfix": [_JAVA],
     "php": ["php-cli", "php-pgsql", "php-mysql"],
     "faketime": ["libfaketime", "faketime"],
     "venv": ["python3-venv"],
@@ -59,15 +62,13 @@ for service in {services}; do
 done
 """
 
-_POM = f"""<project>
+_POM = """<project>
   <modelVersion>4.0.0</modelVersion>
-  <groupId>crosslock</groupId><artifactId>cassandra</artifactId><version>0</version>
-  <dependencies><dependency>
-    <groupId>org.apache.cassandra</groupId><artifactId>cassandra-all</artifactId>
-    <version>{CASSANDRA_VERSION}</version>
-  </dependency></dependencies>
+  <groupId>crosslock</groupId><artifactId>jars</artifactId><version>0</version>
+  <dependencies>{}</dependencies>
 </project>
 """
+_DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 
 
 def install(names: Iterable[str]) -> None:
@@ -151,8 +152,20 @@ def _actionlint(folder: Path) -> None:
 
 
 def _cassandra(folder: Path) -> None:
+    _jars(folder, f"org.apache.cassandra:cassandra-all:{CASSANDRA_VERSION}")
+
+
+def _jfix(folder: Path) -> None:
+    # It asks for a version of dynamic-property-api that Maven Central lacks.
+    others = ["dynamic-property-api:2.0.7", "aggregating-profiler:1.6.6", "jfix-stdlib-concurrency:3.0.12"]
+    _jars(folder, *(f"ru.fix:{artifact}" for artifact in [f"jfix-zookeeper:{JFIX_VERSION}", *others]))
+
+
+def _jars(folder: Path, *artifacts: str) -> None:
+    """Put each `group:name:version`, with all that it needs, into `folder/lib`."""
     folder.mkdir()
-    (folder / "pom.xml").write_text(_POM)
+    dependencies = "".join(_DEPENDENCY.format(*artifact.split(":")) for artifact in artifacts)
+    (folder / "pom.xml").write_text(_POM.format(dependencies))
     goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
     options = ["-DoutputDirectory=lib", "-DincludeScope=runtime"]
     run(["mvn", "--batch-mode", "--quiet", goal, *options], cwd=folder, timeout=1800)
@@ -168,6 +181,7 @@ def _azurite(folder: Path) -> None:
 _DOWNLOADS: dict[str, tuple[str, str, Callable[[Path], None]]] = {
     "mysql": (MYSQL_VERSION, "micromamba", _mysql),
     "cassandra": (CASSANDRA_VERSION, "mvn", _cassandra),
+    "jfix": (JFIX_VERSION, "mvn", _jfix),
     "azure": (AZURITE_VERSION, "npm", _azurite),
     "actionlint": (ACTIONLINT_VERSION, "micromamba", _actionlint),
 }
