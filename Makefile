@@ -64,3 +64,17 @@ $(VENV)/installed: tests/requirements.txt | $(VENV)/linked
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
+
+# For the options, see docs/benchmarks.md or run `make bench ARGS=--help`.
+.PHONY: bench
+bench: bench/.venv/installed bench/node_modules/.package-lock.json node_modules/.package-lock.json
+	@PYTHONPATH=tests bench/.venv/bin/python -m bench $(ARGS)
+
+bench/.venv/installed: bench/requirements.txt
+	tests/stores install bench
+	python3 -m venv bench/.venv
+	bench/.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+bench/node_modules/.package-lock.json: bench/package-lock.json
+	npm ci --prefix bench --ignore-scripts --no-audit --no-fund

@@ -34,6 +34,8 @@ _DEBIAN = {
     "php": ["php-cli", "php-pgsql", "php-mysql"],
     "faketime": ["libfaketime", "faketime"],
     "venv": ["python3-venv"],
+    # To build mysqlclient, the driver of a peer.
+    "bench": ["libmariadb-dev", "pkg-config", "python3-dev", "python3-venv"],
 }
 NAMES = list(_DEBIAN)
 

@@ -1,0 +1,97 @@
+"""Uncontended cycles of acquire and release, a name for each caller."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from .. import ROOT
+from ..harness import Bench, Worker, fresh_name, worker
+from ..results import Row, at_least, interleave
+from ..stores import signed_container_url
+from ..workers.libraries import PEERS
+from .floors import FLOORS
+
+Contender = contextlib.AbstractContextManager[Worker]
+
+# The ratio that 12 threads must reach. MariaDB is held to MySQL's.
+THREADED_TARGETS = {"file": 2, "postgres": 5, "mysql": 5, "mariadb": 5, "redis": 3, "zookeeper": 2}
+NODE_PEERS = {"file": "proper-lockfile", "postgres": "advisory-lock", "redis": "redis-semaphore"}
+TASK_TARGETS = {1: 1.0, 64: 1.5}
+# Their servers compile as they run, and take this many rounds' time to reach their speed.
+SLOW_STARTERS = {"zookeeper": 4, "cassandra": 6, "azure": 3}
+
+
+def _chosen(bench: Bench, *counts: int) -> list[int]:
+    return [count for count in counts if bench.plan.callers in (None, count)]
+
+
+def _case(interface: str, count: int, caller: str) -> str:
+    return f"{interface}, {count} {caller}{'s' if count > 1 else ''}"
+
+
+def _race(
+    bench: Bench, contenders: Mapping[str, Contender], floors: Mapping[str, Callable[[], float]] | None = None
+) -> dict[str, list[float]]:
+    seconds = bench.plan.seconds
+
+    def one_round(contender: Worker) -> float:
+        # Connections may have closed while the others ran.
+        contender.ask(seconds / 5)
+        return float(contender.ask(seconds))
+
+    with contextlib.ExitStack() as running:
+        workers = {label: running.enter_context(contender) for label, contender in contenders.items()}
+        for each in workers.values():
+            each.ask(0)
+            each.ask(seconds * SLOW_STARTERS.get(bench.store, 1))
+        rounds = {label: partial(one_round, each) for label, each in workers.items()}
+        return interleave({**rounds, **(floors or {})}, bench.plan.rounds)
+
+
+def _against_peers(bench: Bench, case: str, target: float, contenders: Mapping[str, Contender]) -> Row:
+    rates = _race(bench, contenders)
+    return Row(bench.store, case, rates.pop("crosslock"), rates, at_least(target))
+
+
+def _python(bench: Bench, module: str, libraries: list[str], callers: int) -> dict[str, Contender]:
+    return {each: bench.python(module, each, bench.url, fresh_name(), callers) for each in libraries}
+
+
+def threads(bench: Bench) -> Iterator[Row]:
+    targets = {1: 2 if bench.store == "file" else 1.3, 12: THREADED_TARGETS[bench.store]}
+    for count in _chosen(bench, *targets):
+        contenders = _python(bench, "threads", ["crosslock", *PEERS[bench.store]], count)
+        yield _against_peers(bench, _case("Python", count, "thread"), targets[count], contenders)
+
+
+def asyncio_tasks(bench: Bench) -> Iterator[Row]:
+    for count in _chosen(bench, *TASK_TARGETS):
+        contenders = _python(bench, "tasks", ["crosslock", "redis.asyncio"], count)
+        yield _against_peers(bench, _case("asyncio", count, "task"), TASK_TARGETS[count], contenders)
+
+
+def node_tasks(bench: Bench) -> Iterator[Row]:
+    program = ["node", str(ROOT / "bench/workers/tasks.mjs")]
+    for count in _chosen(bench, *TASK_TARGETS):
+        contenders = {
+            library: worker(program, [library, bench.url, fresh_name(), count, bench.builds.node])
+            for library in ("crosslock", NODE_PEERS[bench.store])
+        }
+        yield _against_peers(bench, _case("Node", count, "task"), TASK_TARGETS[count], contenders)
+
+
+def bare_driver(bench: Bench) -> Iterator[Row]:
+    target = None if bench.store in PEERS else at_least(0.9)
+    bare_url = signed_container_url(bench.url) if bench.store == "azure" else bench.url
+    for count in _chosen(bench, 1, 12):
+        # crosslock goes first, and so creates the table or container.
+        contenders = {
+            "Rust": worker([bench.builds.driver], ["crosslock", bench.url, fresh_name(), count]),
+            "Python": bench.python("threads", "crosslock", bench.url, fresh_name(), count),
+            "bare driver": worker([bench.builds.driver], [bench.store, bare_url, fresh_name(), count]),
+        }
+        floors = {label: partial(run, bench, count) for label, run in FLOORS.get(bench.store, {}).items()}
+        rates = _race(bench, contenders, floors)
+        bare, tools = {"bare driver": rates["bare driver"]}, {label: rates[label] for label in floors}
+        yield Row(bench.store, _case("Rust", count, "task"), rates["Rust"], bare, target, tools)
+        yield Row(bench.store, _case("Python", count, "thread"), rates["Python"], bare, target)
