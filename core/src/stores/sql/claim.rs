@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::books::{Outcome, Stage};
 use super::dialect::Identity;
-use super::link::{Outcome, Stage, Ticket, ends_soon};
 use super::pool::Turn;
+use super::ticket::{Ticket, ends_soon};
 use super::{HEARTBEAT, Sql};
 use crate::clock::{Moment, sleep_until};
 use crate::error::{Error, Result};

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::books::{Batch, Ending};
 use super::dialect::{Fault, Session};
-use super::link::{Batch, Ending, Link};
+use super::link::Link;
 use super::pool::Pool;
+use super::ticket::ends_soon;
 use super::{FIRST_LEASE, LINGER, Server};
 use crate::clock::{Moment, within};
 use crate::error::{Error, Result};
@@ -100,7 +102,7 @@ async fn send(session: &mut dyn Session, batch: &Batch) -> Result<Result<Vec<boo
         Ok(answers) => Ok(Ok(answers)),
         Err(Fault { error, is_fatal }) => {
             // Servers end a wait with an error, and may have granted the lock all the same.
-            let ran_out = batch.queues_until.is_some_and(super::link::ends_soon);
+            let ran_out = batch.queues_until.is_some_and(ends_soon);
             if is_fatal || session.undo(round).await.is_err() {
                 return Err(error);
             }
@@ -112,7 +114,7 @@ async fn send(session: &mut dyn Session, batch: &Batch) -> Result<Result<Vec<boo
 /// A silent connection is kept while it has holds: they are good until their `ttl` ends, and it may recover.
 async fn give_up_after(link: &Link, overdue: Moment) {
     crate::clock::sleep_until(overdue).await;
-    while !link.end_if(Ending::Abandoned(Error::no_answer()), |books| books.holds == 0) {
+    while !link.end_if(Ending::Abandoned(Error::no_answer()), |books| !books.has_holds()) {
         locked(&link.books).stall();
         link.work.notified().await;
     }

@@ -4,6 +4,7 @@
 //! attempt on a [`link`], whose [`driver`] sends all that has queued up as one statement. Whatever could stall,
 //! such as drawing a fence, runs on the [`Spare`], which holds no lock.
 
+mod books;
 mod claim;
 mod dialect;
 mod driver;
@@ -15,6 +16,7 @@ mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod spare;
+mod ticket;
 mod tls;
 mod wire;
 

@@ -10,8 +10,10 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 
 use super::Server;
+use super::books::{Books, Ending};
 use super::driver::drive;
-use super::link::{Books, Ending, Link, Ticket};
+use super::link::Link;
+use super::ticket::Ticket;
 use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::store::Key;
@@ -59,9 +61,9 @@ impl Fit {
             None if books.identity.is_some() => Fit::Unused,
             None => Fit::UnusedAndConnecting,
             Some(_) if books.has_only(ttl) => {
-                Fit::SameTtl(books.holding_since.filter(|_| books.holds > 0).unwrap_or(Moment::NEVER))
+                Fit::SameTtl(books.holding_since.filter(|_| books.has_holds()).unwrap_or(Moment::NEVER))
             }
-            Some(_) if books.holds == 0 => Fit::NoHolds,
+            Some(_) if !books.has_holds() => Fit::NoHolds,
             Some(lease) => Fit::OtherTtl(lease.abs_diff(ttl)),
         }
     }
@@ -92,7 +94,7 @@ impl Pool {
             if fit == Fit::Queued {
                 // Such a link has no holder to tell, so no event is emitted under the mutex.
                 link.end_if(Ending::unwanted(), |books| books.queued.is_some());
-            } else if let Some(ticket) = link.enter(key, ttl, None) {
+            } else if let Some(ticket) = Ticket::enter(&link, key, ttl, None) {
                 if matches!(fit, Fit::OtherTtl(_)) && !std::mem::replace(&mut state.has_mixed_ttls, true) {
                     drop(state);
                     tracing::warn!(
@@ -118,7 +120,7 @@ impl Pool {
     /// Starts a wait on the server, if a connection can be spared and `turn` has come.
     pub fn queue(self: &Arc<Self>, turn: &Turn, key: &Key, ttl: Duration, until: Moment) -> Option<Ticket> {
         let mut state = Some(locked(&self.state)).filter(|state| !state.is_closed)?;
-        let is_taken = |books: &Books| books.holds > 0 || books.queued.is_some();
+        let is_taken = |books: &Books| books.has_holds() || books.queued.is_some();
         let taken = state.links.iter().filter(|(link, _)| is_taken(&locked(&link.books))).count();
         // A grant stays on its connection, so one link is always left for other attempts and other ttls.
         let free = (self.most_links - 1).saturating_sub(taken);
@@ -126,7 +128,7 @@ impl Pool {
             return None;
         }
         let is_empty = |fit: &Fit| matches!(fit, Fit::Unused | Fit::UnusedAndConnecting | Fit::New);
-        self.best(&mut state, ttl, is_empty)?.1.enter(key, ttl, Some(until))
+        Ticket::enter(&self.best(&mut state, ttl, is_empty)?.1, key, ttl, Some(until))
     }
 
     fn best(
@@ -152,7 +154,7 @@ impl Pool {
     pub fn check_all(&self) {
         for (link, _) in &locked(&self.state).links {
             let mut books = locked(&link.books);
-            books.wants_heartbeat |= books.holds > 0;
+            books.wants_heartbeat |= books.has_holds();
             link.work.notify_one();
         }
     }

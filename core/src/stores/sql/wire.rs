@@ -55,8 +55,8 @@ pub(super) fn fault(error: sqlx::Error, from_server: fn(&dyn DatabaseError) -> E
         sqlx::Error::Io(cause) => Error::unreachable(cause),
         sqlx::Error::Tls(cause) => super::tls::failure(&cause),
         sqlx::Error::Configuration(cause) if cause.to_string().starts_with("RSA") => Error::refused(
-            "this account's first login since the server started needs TLS; turn TLS on, \
-             or log in once with another client",
+            "the password is wrong, or this is the account's first login since the server started, \
+             which needs TLS",
         ),
         sqlx::Error::Configuration(cause) => Error::refused(cause),
         other => Error::unreachable(other),

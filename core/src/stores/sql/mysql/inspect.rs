@@ -41,16 +41,15 @@ impl MySession {
     pub async fn kill_holder(&mut self, key: &Key, id: u64, whole_connection: bool) -> Result<bool> {
         let mut held = 1;
         if !whole_connection {
-            let locks = self.locks().await?.ok_or_else(|| {
-                Error::refused(format!(
-                    "breaking it ends its holder's connection, and other locks may go too: {}, \
-                     or ask for the whole connection",
-                    self.how_to_list()
-                ))
-            })?;
-            held = locks.iter().filter(|(holder, _)| *holder == id).count() as u64;
+            held = self.locks().await?.iter().flatten().filter(|(holder, _)| *holder == id).count() as u64;
         }
         match self.connection_holding(key).await? == Some(id) {
+            // A list that lacks this very lock says nothing of others.
+            true if held == 0 => Err(Error::refused(format!(
+                "breaking it ends its holder's connection, and other locks may go too: {}, \
+                 or ask for the whole connection",
+                self.how_to_list()
+            ))),
             true if held > 1 => Err(others_would_go(held - 1)),
             true => self.kill(id).await,
             false => Ok(false),
@@ -78,9 +77,13 @@ impl MySession {
     fn how_to_list(&self) -> &'static str {
         match self.flavour {
             Flavour::MySql => {
-                "the server does not list its locks to this account; grant it SELECT on performance_schema.*"
+                "the server does not list its locks to this account; grant it SELECT on performance_schema.*, \
+                 and keep the instrument wait/lock/metadata/sql/mdl on"
             }
-            Flavour::MariaDb => "the server does not list its locks; run INSTALL SONAME 'metadata_lock_info'",
+            Flavour::MariaDb => {
+                "the server does not list its locks to this account; run INSTALL SONAME 'metadata_lock_info', or \
+                 turn on performance_schema with its instrument wait/lock/metadata/sql/mdl and grant SELECT on it"
+            }
         }
     }
 

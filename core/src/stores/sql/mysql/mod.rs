@@ -1,5 +1,7 @@
 //! MySQL and MariaDB: `GET_LOCK`, whose names are shared by the whole server.
 
+mod fence;
+mod hazard;
 mod inspect;
 mod name;
 mod session;

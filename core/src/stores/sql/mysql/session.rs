@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
+use super::hazard::read_only;
 use super::name::{Flavour, literal};
 use super::{error_number, server_error};
 use crate::config::Settings;
@@ -15,21 +16,12 @@ use crate::error::{Error, Result};
 use crate::inspect::{Finding, Holder};
 use crate::store::Key;
 use crate::stores::sql::FIRST_LEASE;
-use crate::stores::sql::dialect::{Fault, Identity, Round, Session, cannot_exclude};
+use crate::stores::sql::dialect::{Fault, Identity, Round, Session};
 use crate::stores::sql::wire::{Cells, fault, last_row, signature};
 
 /// Connection ids start again with the server. The upper bits of `UUID_SHORT` are its time of starting.
 const SERVER_RUN: &str = "CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)";
-const CREATE_FENCE: &str = "CREATE TABLE IF NOT EXISTS crosslock_fence \
-                            (id TINYINT PRIMARY KEY, token BIGINT NOT NULL) ENGINE=InnoDB";
-/// The counter never falls behind the clock, so that tokens also rise across databases, which share locks.
-const DRAW_FENCE: &str = "INSERT INTO crosslock_fence (id, token) \
-                          VALUES (1, LAST_INSERT_ID(FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))) ON DUPLICATE KEY \
-                          UPDATE token = LAST_INSERT_ID(GREATEST(token + 1, FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))); \
-                          SELECT LAST_INSERT_ID()";
-const NO_DATABASE: u16 = 1046;
 const NO_SUCH_CONNECTION: u16 = 1094;
-const NO_SUCH_TABLE: u16 = 1146;
 
 pub(super) struct MySession {
     connection: MySqlConnection,
@@ -37,11 +29,11 @@ pub(super) struct MySession {
     pub flavour: Flavour,
     pub version: String,
     allow_unsafe: bool,
-    may_create: bool,
+    pub may_create: bool,
     /// The idle timeout in force, unless a failed statement has left it in doubt.
     lease: Option<Duration>,
     /// The number of the error with which the server answered the last statement, or 0.
-    last_error: u16,
+    pub last_error: u16,
 }
 
 impl MySession {
@@ -80,37 +72,6 @@ impl MySession {
             session.hazard().await?.map_or(Ok(()), Err)?;
         }
         Ok(session)
-    }
-
-    /// Why this server's locks would not exclude, if there is a reason that it shows.
-    pub async fn hazard(&mut self) -> Result<Option<Error>> {
-        let variables = self.rows(
-            "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'innodb_read_only', 'wsrep_on', \
-             'wsrep_provider', 'group_replication_group_name', 'group_replication_single_primary_mode')"
-                .into(),
-        );
-        let variables = variables.await?;
-        let value =
-            |name: &str| variables.iter().find(|row| row.text(0) == name).map_or("", |row| row.text(1));
-        let is_on = |name: &str| !matches!(value(name), "" | "OFF" | "none");
-        if is_on("read_only") || is_on("innodb_read_only") {
-            return Ok(Some(read_only()));
-        }
-        let is_galera = is_on("wsrep_on") && is_on("wsrep_provider");
-        if is_galera
-            || (is_on("group_replication_group_name") && !is_on("group_replication_single_primary_mode"))
-        {
-            let remedy = "make sure that every client uses the same node";
-            return Ok(Some(cannot_exclude("this server is one of several primaries", remedy)));
-        }
-        let channels = match self.rows_if_allowed("SHOW REPLICA STATUS".into()).await? {
-            Some(channels) => Some(channels),
-            None => self.rows_if_allowed("SHOW SLAVE STATUS".into()).await?,
-        };
-        // These columns say whether its two replication threads run.
-        let replicates =
-            channels.iter().flatten().any(|channel| channel.text(10) != "No" || channel.text(11) != "No");
-        Ok(replicates.then(|| cannot_exclude("this server is a replica", "point the URL at the primary")))
     }
 
     pub async fn rows(&mut self, statements: String) -> Result<Vec<MySqlRow>, Fault> {
@@ -170,10 +131,6 @@ impl MySession {
     fn unlocks<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> String {
         keys.map(|key| format!(",RELEASE_LOCK({}) <=> 1", literal(&self.server_name(key)))).collect()
     }
-}
-
-fn read_only() -> Error {
-    cannot_exclude("this server is read-only, as a replica is", "point the URL at the primary")
 }
 
 /// One NULL from `GET_LOCK` makes the whole answer NULL.
@@ -258,22 +215,7 @@ impl Session for MySession {
     }
 
     async fn draw_fence(&mut self) -> Result<u64> {
-        let mut drawn = self.row(DRAW_FENCE.into()).await;
-        if self.last_error == NO_DATABASE {
-            return Err(Error::refused("fencing tokens are kept in a table; name a database in the URL"));
-        }
-        if self.last_error == NO_SUCH_TABLE && self.may_create {
-            drawn = self.row(format!("{CREATE_FENCE}; {DRAW_FENCE}")).await;
-        }
-        let row = drawn.map_err(|fault| match fault.error.is_retryable() {
-            true => fault.error,
-            false => fault.error.reworded(|cause| {
-                format!(
-                    "{cause}; fencing tokens need SELECT, INSERT and UPDATE on this table: {CREATE_FENCE}"
-                )
-            }),
-        })?;
-        row.number(0).ok_or_else(|| Error::refused("the server gave no fencing token"))
+        self.raise_counter().await
     }
 
     async fn holder(&mut self, key: &Key) -> Result<Option<Holder>> {

@@ -36,14 +36,11 @@ pub(super) struct PgSession {
     allow_unsafe: bool,
     /// The idle timeout in force, unless a failed statement has left it in doubt.
     lease: Option<Duration>,
-    pin: Option<Pin>,
-    is_waiting: bool,
-}
-
-/// The open transaction of a pinned session.
-struct Pin {
-    began: Moment,
+    /// When the open transaction of a pinned session began.
+    pin: Option<Moment>,
+    /// The server process that has this session's locks.
     backend: Option<u32>,
+    is_waiting: bool,
 }
 
 impl PgSession {
@@ -58,6 +55,7 @@ impl PgSession {
             allow_unsafe,
             lease: None,
             pin: None,
+            backend: None,
             is_waiting: false,
         };
         let facts = format!(
@@ -116,7 +114,12 @@ impl PgSession {
     fn overrides(&self, set: &str) -> String {
         let newer =
             if self.version >= 170_000 { format!("{set} transaction_timeout = 0; ") } else { String::new() };
-        format!("{set} statement_timeout = 0; {set} client_min_messages = error; {newer}")
+        // Short TCP limits would free a silent holder's locks before its `ttl`. Behind a pooler they do not see it.
+        let tcp = match self.is_pooled {
+            true => String::new(),
+            false => format!("{set} tcp_keepalives_idle = 0; {set} tcp_user_timeout = 0; "),
+        };
+        format!("{set} statement_timeout = 0; {set} client_min_messages = error; {tcp}{newer}")
     }
 
     /// The statements that must come first for `lease` to be in force afterwards.
@@ -128,11 +131,11 @@ impl PgSession {
         }
         // An index build that has seen one of our snapshots waits for the whole transaction, so none gets old.
         let start = match &self.pin {
-            Some(pin) if is_set && pin.began.elapsed() < HEARTBEAT / 2 => return String::new(),
+            Some(began) if is_set && began.elapsed() < HEARTBEAT / 2 => return String::new(),
             Some(_) => "RELEASE pin; COMMIT AND CHAIN",
             None => "BEGIN ISOLATION LEVEL READ COMMITTED",
         };
-        self.pin = Some(Pin { began: Moment::now(), backend: self.pin.as_ref().and_then(|pin| pin.backend) });
+        self.pin = Some(Moment::now());
         // The savepoint keeps these settings in force when a statement fails.
         let overrides = self.overrides("SET LOCAL");
         format!(
@@ -140,24 +143,25 @@ impl PgSession {
         )
     }
 
-    /// Sends `statements`, which end in a list of columns. A pooler may change backends between transactions,
-    /// so a pinned session checks its backend every time.
+    /// Sends `statements`, which end in one column. The backend is checked every time, in case a pooler has gone
+    /// unnoticed. A pinned session may get another with each transaction, and that one may be a standby's.
     async fn select(&mut self, mut statements: String, is_last: bool) -> Result<PgRow, Fault> {
+        statements.push_str(", pg_backend_pid()");
         if self.is_pinned {
-            statements.push_str(", pg_backend_pid(), pg_is_in_recovery()");
+            statements.push_str(", pg_is_in_recovery()");
             statements.push_str(if is_last { "; COMMIT" } else { "" });
         }
         let row = self.row(&statements).await.inspect_err(|_| self.lease = None)?;
-        if let Some(pin) = &mut self.pin {
-            let backend = row.number(1).unwrap_or_default();
-            if *pin.backend.get_or_insert(backend) != backend {
-                return Err(Fault::moved());
-            }
-            if row.is_true(2) && !self.allow_unsafe {
-                return Err(Fault::fatal(standby()));
-            }
+        let backend = row.number(1).unwrap_or_default();
+        if *self.backend.get_or_insert(backend) != backend {
+            return Err(Fault::moved());
         }
-        self.pin.take_if(|_| is_last);
+        if self.is_pinned && row.is_true(2) && !self.allow_unsafe {
+            return Err(Fault::fatal(standby()));
+        }
+        if self.is_pinned && is_last {
+            (self.pin, self.backend) = (None, None);
+        }
         Ok(row)
     }
 }
@@ -234,9 +238,11 @@ impl Session for PgSession {
     }
 
     async fn evict(&mut self, session: &Identity) -> Result<bool> {
+        // A pinned session outside a transaction holds nothing, and its backend may be lent out at any moment.
+        let is_ours = if self.is_pinned { "state <> 'idle'" } else { "true" };
         let eviction = format!(
             "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE '/*{:x}*/%' \
-             AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
+             AND {is_ours} AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
             session.number
         );
         Ok(self.row(&eviction).await?.text(0) != "0")

@@ -1,0 +1,36 @@
+//! Fencing tokens, from a table of one row.
+
+use super::session::MySession;
+use crate::error::{Error, Result};
+use crate::stores::sql::wire::Cells;
+
+const CREATE_FENCE: &str = "CREATE TABLE IF NOT EXISTS crosslock_fence \
+                            (id TINYINT PRIMARY KEY, token BIGINT NOT NULL) ENGINE=InnoDB";
+/// The counter never falls behind the clock, so that tokens also rise across databases, which share locks.
+const DRAW_FENCE: &str = "INSERT INTO crosslock_fence (id, token) \
+                          VALUES (1, LAST_INSERT_ID(FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))) ON DUPLICATE KEY \
+                          UPDATE token = LAST_INSERT_ID(GREATEST(token + 1, FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))); \
+                          SELECT LAST_INSERT_ID()";
+const NO_DATABASE: u16 = 1046;
+const NO_SUCH_TABLE: u16 = 1146;
+
+impl MySession {
+    pub async fn raise_counter(&mut self) -> Result<u64> {
+        let mut drawn = self.row(DRAW_FENCE.into()).await;
+        if self.last_error == NO_DATABASE {
+            return Err(Error::refused("fencing tokens are kept in a table; name a database in the URL"));
+        }
+        if self.last_error == NO_SUCH_TABLE && self.may_create {
+            drawn = self.row(format!("{CREATE_FENCE}; {DRAW_FENCE}")).await;
+        }
+        let row = drawn.map_err(|fault| match fault.error.is_retryable() {
+            true => fault.error,
+            false => fault.error.reworded(|cause| {
+                format!(
+                    "{cause}; fencing tokens need SELECT, INSERT and UPDATE on this table: {CREATE_FENCE}"
+                )
+            }),
+        })?;
+        row.number(0).ok_or_else(|| Error::refused("the server gave no fencing token"))
+    }
+}
