@@ -32,6 +32,7 @@ _DEBIAN = {
     "actionlint": [],
     "jfix": [_JAVA],
     "php": ["php-cli", "php-pgsql", "php-mysql"],
+    "galera": ["galera-4"],
     "faketime": ["libfaketime", "faketime"],
     "venv": ["python3-venv"],
     # To build mysqlclient, the driver of a peer.

@@ -43,10 +43,12 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, language, url):
-        command, needed, target = _PROGRAMS[language]
-        if not needed.exists():
-            pytest.fail(f"{needed} is missing; run `make {target}`", pytrace=False)
+    def __init__(self, language, url, command=None):
+        """`command` starts some other program that speaks the same lines."""
+        if command is None:
+            command, needed, target = _PROGRAMS[language]
+            if not needed.exists():
+                pytest.fail(f"{needed} is missing; run `make {target}`", pytrace=False)
         self.language = language
         self.process = subprocess.Popen(
             command,

@@ -1,0 +1,68 @@
+"""MySQL and MariaDB set-ups in which each node has a lock table of its own."""
+
+import pytest
+
+import servers
+from contract.checks import assert_free
+from servers.install import install
+from support import PATIENCE
+
+from .checks import doctor, lock_refusal, mysql_family
+
+
+def assert_refused_unless_allowed(store, cause):
+    message = lock_refusal(store)
+    assert cause in message
+    assert "allow_unsafe=true" in message
+    assert_free(store.connect(allow_unsafe="true"), "allowed")
+    code, findings = doctor(store, allow_unsafe="true")
+    assert (code, findings["primary"][0]) == (69, "FAIL")
+
+
+@mysql_family
+def test_primary_that_is_made_read_only_loses_its_holds_and_is_refused(private, change, name):
+    held = private.connect().lock(name).acquire()
+    change("SET GLOBAL read_only = ON", undo="SET GLOBAL read_only = OFF")
+    assert held.wait_lost(PATIENCE)
+    assert_refused_unless_allowed(private, "read-only")
+
+
+@mysql_family
+def test_writable_replica_is_refused_until_it_stops_replicating(private, server, change, name):
+    source = private.proxied().proxy
+    source.close()
+    what, its = ("REPLICATION SOURCE", "SOURCE") if private.name == "mysql" else ("MASTER", "MASTER")
+    follow = f"CHANGE {what} TO {its}_HOST = '127.0.0.1', {its}_PORT = {source.port}, {its}_USER = 'nobody'"
+    change(f"{follow}; START REPLICA", undo="STOP REPLICA; RESET REPLICA ALL")
+    assert_refused_unless_allowed(private, "is a replica")
+    server.sql("STOP REPLICA")
+    assert_free(private.connect(), name)
+
+
+@pytest.mark.stores("mysql")
+def test_group_is_refused_only_in_multi_primary_mode(private, server, change, name):
+    change(
+        "INSTALL PLUGIN group_replication SONAME 'group_replication.so'; "
+        "SET GLOBAL group_replication_group_name = UUID()",
+        undo="UNINSTALL PLUGIN group_replication",
+    )
+    assert_free(private.connect(), name)
+    server.sql("SET GLOBAL group_replication_single_primary_mode = OFF")
+    assert_refused_unless_allowed(private, "several primaries")
+
+
+@pytest.mark.stores("mariadb")
+def test_galera_node_is_refused(store):
+    install(["galera"])
+    node = servers.MariaDB()
+    node.settings = {
+        "wsrep_on": True,
+        "wsrep_provider": "/usr/lib/galera/libgalera_smm.so",
+        "wsrep_cluster_address": "gcomm://",
+        "wsrep_node_address": "127.0.0.1",
+        "wsrep_provider_options": f"gmcast.listen_addr=tcp://127.0.0.1:{node._claim_port()};gcache.size=4M",
+        "binlog_format": "ROW",
+    }
+    with node:
+        assert node.sql("SHOW STATUS LIKE 'wsrep_cluster_status'").endswith("Primary")
+        assert_refused_unless_allowed(store.at(node.url), "several primaries")
