@@ -219,12 +219,13 @@ def test_opposite_orders_time_out_and_the_server_sees_no_deadlock(store):
 @every_route
 def test_grant_to_a_connection_that_went_silent_is_taken_back_before_its_ttl(store, admin, name):
     route, rival = store.proxied(), store.connect()
-    client = route.connect(connect_timeout=4, ttl=60)
+    # Half of connect_timeout goes on finding the silence, and two new logins must fit into the rest.
+    client = route.connect(connect_timeout=10, ttl=60)
     with rival.lock(name):
         waiter = Background(client.lock(name).acquire)
         wait_until(lambda: admin.waiting_for(store.prefix + name))
         route.fault("strand")
-    with waiter.result():
+    with waiter.result(2 * PATIENCE):
         assert_taken(rival, name)
     assert_freed(rival, name)
 

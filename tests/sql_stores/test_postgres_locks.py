@@ -103,7 +103,9 @@ def test_idle_pool_that_would_lend_both_clients_one_backend_still_excludes(store
 def test_backend_goes_back_to_the_pool_with_no_lock_and_no_setting(store, pdo, name):
     state = (
         "SELECT pg_backend_pid(), (SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() "
-        "AND locktype = 'advisory'), (SELECT json_object_agg(name, setting) FROM pg_settings)"
+        "AND locktype = 'advisory'), (SELECT json_object_agg(name, setting) FROM pg_settings "
+        # PgBouncer itself hands this one on, to clients that set none.
+        "WHERE name <> 'application_name')"
     )
     with servers.PgBouncer(store.base_url, settings={"default_pool_size": 1}) as pooler:
         other_client, client = pdo(pooler.url), store.at(pooler.url).connect()
