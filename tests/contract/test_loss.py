@@ -123,6 +123,8 @@ def test_slow_grant_is_valid_from_its_request_and_never_handed_out_expired(store
         client = route.connect(connect_timeout=120, ttl=ttl)
         # Leaves no first-time work for the slow network.
         assert_free(client, lock)
+        # Look-ups have a connection of their own on SQL stores, and its login could outlast the delay.
+        assert rival.holder(lock) is None
         route.fault(f"delay down {delay}")
         acquiring = Background(client.lock(lock).acquire)
         wait_until(lambda: rival.holder(lock))
