@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::store_url::{Host, StoreUrl};
 use crate::stores::tls::Tls;
 
-pub(super) const VARIABLE: &str = "AZURE_STORAGE_CONNECTION_STRING";
+const VARIABLE: &str = "AZURE_STORAGE_CONNECTION_STRING";
 const DEFAULT_CONTAINER: &str = "distributedlocks";
 /// What `UseDevelopmentStorage=true` stands for. The key is the emulator's published one.
 const EMULATOR: [(&str, &str); 3] = [

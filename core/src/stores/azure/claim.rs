@@ -121,10 +121,12 @@ impl Claim for BlobClaim {
 
     async fn confirm(&mut self) -> Result<Option<Moment>> {
         self.adopt_lease().await?;
+        if !matches!(self.stage, Stage::Granted(_)) {
+            return Ok(None);
+        }
         let (container, lease) = (&self.store.container, &self.stamp.token);
-        while matches!(self.stage, Stage::Granted(_)) {
-            // The service would also renew a lease that has run out.
-            let Ok(etag) = container.verify(&self.blob, lease).await? else { break };
+        // The service would also renew a lease that has run out.
+        while let Ok(etag) = container.verify(&self.blob, lease).await? {
             let sent = Moment::now();
             let renewed = match self.stamp.owner {
                 // A renewal keeps the lease's length, and the owner may have taken it with another ttl.

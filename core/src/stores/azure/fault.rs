@@ -99,7 +99,7 @@ pub(super) fn unanswered(error: azure_core::Error) -> Error {
 }
 
 /// An `io::Error` hides what it wraps from `source`.
-fn causes<'a>(error: &'a azure_core::Error) -> impl Iterator<Item = &'a (dyn Cause + 'static)> {
+fn causes(error: &azure_core::Error) -> impl Iterator<Item = &(dyn Cause + 'static)> {
     std::iter::successors(Some(error as &(dyn Cause + 'static)), |&cause| {
         match cause.downcast_ref::<io::Error>() {
             Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),

@@ -74,9 +74,11 @@ pub(super) fn channel_of(database: usize, key: &str) -> String {
     format!("crosslock:{database}:{key}")
 }
 
-/// redis-py's tokens are version 1 UUIDs in hex.
+/// redis-py's tokens are UUIDs in hex, of version 1 in older releases and 4 in newer ones.
 pub(super) fn is_redis_py_token(value: &[u8]) -> bool {
-    value.len() == 32 && value[12] == b'1' && value.iter().all(u8::is_ascii_hexdigit)
+    value.len() == 32
+        && matches!((value[12], value[16]), (b'1' | b'4', b'8' | b'9' | b'a' | b'b'))
+        && value.iter().all(u8::is_ascii_hexdigit)
 }
 
 /// Any string that expires may be some library's lock. One that never does is data, unless it is a known form.
