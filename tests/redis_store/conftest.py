@@ -1,0 +1,24 @@
+import pytest
+import redis
+
+import servers
+
+
+@pytest.fixture
+def db(store):
+    """redis-py's client of the shared server."""
+    with redis.Redis.from_url(store.base_url) as db:
+        yield db
+
+
+@pytest.fixture
+def server():
+    """A private server, to reconfigure or kill."""
+    with servers.Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def private(store, server):
+    """`store` on the private server."""
+    return store.at(server.url)

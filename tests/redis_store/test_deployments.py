@@ -1,0 +1,187 @@
+"""Logins, TLS, restarts, and the set-ups that cannot keep a lock."""
+
+import re
+
+import pytest
+
+import crosslock
+import servers
+from contract.checks import assert_free, assert_rising, assert_taken
+from crosslock import ConfigError, LockLost, StoreError, Unsupported
+from servers import tls
+from support import ROOT, Background, urls, wait_until
+from support.doctor import doctor
+
+from .checks import draw, refusal
+
+pytestmark = pytest.mark.stores("redis")
+
+
+class Sentinel(servers.Redis):
+    def _configure(self):
+        settings = f"bind {self.host}\nport {self.port}\nunixsocket {self.socket}\n"
+        return ["redis-server", self._write("sentinel.conf", settings), "--sentinel"]
+
+
+def user(private, server, *rules):
+    server.command("ACL", "SETUSER", "app", "reset", "on", ">p@ss/word", *rules)
+    return private.at(f"redis://app:p%40ss%2Fword@{server.address}")
+
+
+def test_evicting_server_is_refused_unless_the_risk_is_accepted(private, server):
+    server.command("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    assert_free(private.connect(), "job")
+    server.command("CONFIG", "SET", "maxmemory", "100mb")
+    assert "set maxmemory-policy to noeviction" in refusal(private.connect())
+    code, report = doctor(private.url())
+    assert (code, report["eviction"][:4]) == (69, "FAIL")
+    assert_free(private.connect(allow_unsafe=True), "job")
+    server.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
+    assert_free(private.connect(), "job")
+
+
+def test_hidden_eviction_policy_is_warned_of_once(private, server, caplog):
+    client = user(private, server, "~*", "&*", "+@all", "-info").connect()
+    for _ in range(3):
+        assert_free(client, "job")
+        server.command("CLIENT", "KILL", "USER", "app")
+    wait_until(lambda: "eviction policy" in caplog.text)
+    assert caplog.text.count("does not show its eviction policy") == 1
+
+
+def test_full_server_is_an_error_but_still_renews_and_releases(private, server):
+    client = private.connect(ttl=2)
+    with client.lock("held") as held:
+        server.command("CONFIG", "SET", "maxmemory", "1")
+        with pytest.raises(StoreError, match="OOM"):
+            client.lock("job", timeout=0).acquire()
+        assert not held.wait_lost(2.2)
+    assert client.holder("held") is None
+
+
+def test_failover_is_a_loss_and_the_replica_is_refused(private, server):
+    held = private.connect().lock("job", ttl=6).acquire()
+    with servers.Redis() as successor:
+        server.command("REPLICAOF", successor.host, str(successor.port))
+        assert held.wait_lost(3)
+        assert "replica" in refusal(private.connect())
+        assert doctor(private.url())[1]["replica"].startswith("FAIL")
+
+
+def test_crash_that_forgets_everything_is_a_loss_and_tokens_still_rise(private, server):
+    client = private.connect()
+    held = client.lock("job", ttl=6).acquire()
+    before = held.fencing_token()
+    server.kill()
+    server.start()
+    assert held.wait_lost(6)
+    with pytest.raises(LockLost, match="no longer has it"):
+        held.release()
+    assert_rising([before, draw(client)])
+
+
+def test_hold_and_counter_survive_a_crash_when_every_write_is_synced(store):
+    with servers.Redis(appendonly=True) as server:
+        private = store.at(server.url)
+        # Ahead of the clock, so that only the counter can keep tokens rising.
+        server.command("SET", "crosslock:fence", str(2**62))
+        client = private.connect()
+        before = draw(client)
+        with client.lock("job") as held:
+            server.kill()
+            server.start()
+            assert_taken(private.connect(), "job")
+            assert_rising([2**62, before, held.fencing_token()])
+        assert doctor(private.url())[1]["persistence"].startswith("ok")
+
+
+def test_hold_survives_an_emptied_script_cache_and_a_killed_connection(private, server):
+    with private.connect().lock("job", ttl=2) as held:
+        server.command("SCRIPT", "FLUSH")
+        assert not held.wait_lost(1)
+        server.command("CLIENT", "KILL", "TYPE", "normal")
+        assert not held.wait_lost(1.5)
+        held.fencing_token()
+    assert_free(private.connect(), "job")
+
+
+def test_cluster_and_sentinel_are_refused_by_name(store):
+    cluster = servers.Redis(settings={"cluster-enabled": True})
+    cluster.settings["cluster-port"] = cluster._claim_port()
+    with cluster, Sentinel() as sentinel:
+        for url, word in [
+            (cluster.url, "Redis Cluster"),
+            (sentinel.url, "Redis Sentinel"),
+            (f"redis+cluster://{cluster.address}", "Redis Cluster"),
+            (f"redis+sentinel://{sentinel.address}/primary", "Redis Sentinel"),
+        ]:
+            with pytest.raises(Unsupported, match=word):
+                store.at(url).connect(allow_unsafe=True).lock("job").acquire()
+
+
+def test_databases_are_apart_and_a_socket_reaches_the_same_ones(private, server):
+    with private.at(f"{server.url}/3").connect().lock("job"):
+        assert server.command("-n", "3", "EXISTS", f"{private.prefix}job") == "1"
+        assert_free(private.connect(), "job")
+        server.command("CLIENT", "KILL", "TYPE", "normal")
+        assert_taken(private.at(f"unix://{server.socket}").connect(db=3), "job")
+    assert "out of range" in refusal(private.connect(db=16))
+
+
+def test_user_with_the_documented_rights_can_do_everything(private, server):
+    page = (ROOT / "docs/stores/redis.md").read_text()
+    rules = re.search(r"ACL SETUSER \w+ on >\w+ ([^`]*)", page)[1].split()
+    app = user(private, server, *rules).at(f"redis://app:p%40ss%2Fword@{server.address}/1")
+    client = app.connect(lock_prefix="locks:")
+    client.leases("owner", 30).claim("job")
+    assert [holder.id for holder in client.holders()] == ["owner"]
+    assert client.force_release("job")
+    code, report = doctor(app.url(lock_prefix="locks:"))
+    assert (code, report["rights"][:2], report["eviction"][:2]) == (0, "ok", "ok"), report
+    assert "NOPERM" in refusal(app.connect(lock_prefix="other:"))
+
+
+def test_user_without_channels_still_gets_its_turn(private, server):
+    app = user(private, server, "~*", "resetchannels", "+@all")
+    with app.connect().lock("job"):
+        waiter = Background(app.connect().lock("job").acquire)
+        wait_until(lambda: "crosslock:0:" in server.command("ACL", "LOG"))
+    waiter.result().release()
+    assert doctor(app.url())[1]["rights"].startswith("warn waiters poll")
+
+
+def test_missing_or_wrong_password_fails_at_once_and_is_not_shown(store):
+    with servers.Redis(auth=True) as server:
+        assert_free(store.at(server.url).connect(), "job")
+        assert "wants a password" in refusal(store.at(f"redis://{server.address}").connect())
+        for login in (":not-the-one", "not-the-one", "nobody:not-the-one"):
+            message = refusal(store.at(f"redis://{login}@{server.address}").connect())
+            assert "authentication failed" in message
+            assert "not-the-one" not in message
+
+
+def test_tls_verifies_the_server_and_can_identify_the_client(store):
+    with servers.Redis(tls=True) as server:
+        secured = store.at(server.url)
+        assert "tls_ca" in refusal(secured.connect())
+        with secured.connect(tls_ca=server.ca_file).lock("job"):
+            assert_taken(secured.connect(ssl_ca_certs=server.ca_file), "job")
+            assert_taken(secured.connect(ssl_cert_reqs="none"), "job")
+        plain = store.at(urls.with_address(store.base_url, server.address))
+        with pytest.raises(StoreError, match="use rediss://"):
+            plain.connect().lock("job", timeout=0).acquire()
+
+        server.command("CONFIG", "SET", "tls-auth-clients", "yes")
+        with pytest.raises(StoreError, match="client certificate"):
+            secured.connect(tls_ca=server.ca_file).lock("job", timeout=0).acquire()
+        identity = {"tls_cert": server.folder / tls.CERTIFICATE, "tls_key": server.folder / tls.KEY}
+        assert_free(secured.connect(tls_ca=server.ca_file, **identity), "job")
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("/locks", "database number"), ("/1?db=2", "two databases"), ("?prefix=x", '"prefix"'), ("x", "port")],
+)
+def test_unusable_url_is_refused_with_its_cause(store, ending, cause):
+    with pytest.raises(ConfigError, match=cause):
+        crosslock.connect(store.base_url + ending)
