@@ -114,8 +114,10 @@ def test_each_mistake_with_tls_is_named(zookeeper, tls_server, identity, name, t
 
     def fails(case):
         store, options, error, cause = case
+        # A mismatch of TLS and plain text looks like an outage, and is tried until the time is up.
+        patience = 10 if cause in ("tls=true", "secureClientPort") else 60
         with pytest.raises(error, match=cause):
-            store.connect(connect_timeout=4, **options).lock(name).acquire()
+            store.connect(connect_timeout=patience, **options).lock(name).acquire()
 
     mistakes = [
         (secure, {"tls_ca": tmp_path / tls.CA, **identity}, StoreError, "certificate.*tls_ca"),

@@ -9,7 +9,7 @@ import pytest
 
 from crosslock import LockLost
 from servers import install, jvm
-from support import Background, in_parallel, stopwatch, urls, wait_until
+from support import Background, in_parallel, urls, wait_until
 from support.store import server_url
 
 from .nodes import base_of, node_of
@@ -37,7 +37,8 @@ def jfix(java, zookeeper):
         print(json.dumps([command, name, *arguments]), file=java.stdin, flush=True)
         return json.loads(java.stdout.readline())
 
-    call("state", "warm-up")
+    # A JVM's first write can take longer than the short leases of these tests.
+    assert call("acquire", "warm-up", 60, 60) and call("release", "warm-up")
     return call
 
 
@@ -68,14 +69,15 @@ def test_jfix_respects_renewals_and_leases(client, jfix, name):
 
 
 def test_a_waiter_respects_jfixs_renewals_and_follows_its_expiry(client, jfix, name):
-    assert jfix("acquire", name, 2, 0.1)
-    waiter = Background(client.lock(name).acquire)
-    for _ in range(6):
+    assert jfix("acquire", name, 60, 0.1)
+    waiter = Background(lambda: (client.lock(name).acquire(), time.monotonic()))
+    for _ in range(8):
         time.sleep(0.5)
-        since_renewal = stopwatch()
-        assert jfix("renew", name, 2)
-    with waiter.result():
-        assert since_renewal() > 2
+        renewed = time.monotonic()
+        assert jfix("renew", name, 3)
+    held, granted = waiter.result()
+    with held:
+        assert granted > renewed + 3
         assert not jfix("renew", name, 60)
         assert not jfix("release", name)
 
