@@ -25,7 +25,7 @@ def nodes(client):
     return client.zookeeper()
 
 
-@pytest.mark.parametrize("language", ["node"])
+@pytest.mark.parametrize("language", ["rust", "node"])
 def test_the_api_of_each_other_language_works(zookeeper, kazoo, root, language):
     command = {
         "rust": [BUILT / "examples" / "zookeeper_transactions"],
