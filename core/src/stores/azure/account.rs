@@ -184,7 +184,7 @@ mod tests {
         for (text, place, credential) in [
             (portal, "/distributedlocks", "account key"),
             (
-                " accountname = shop ; ACCOUNTKEY=KEY;container=Locks;directory=Jobs/;",
+                " accountname = shop ; accountkey=KEY;container=Locks;directory=Jobs/;",
                 "/locks/jobs",
                 "account key",
             ),
