@@ -2,6 +2,7 @@ VENV := .venv
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
 FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
+NODE_DRIVERS := tests/transaction_lock/node
 PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
 .PHONY: demo dist test lint features build rust python python-package node
@@ -35,7 +36,7 @@ features:
 	done
 
 # Debug builds of everything, into the source tree.
-build: rust python node
+build: rust python node $(NODE_DRIVERS)/node_modules/.prisma/generated
 
 rust:
 	cargo build --package crosslock-cli --package crosslock-examples --bins --examples
@@ -64,6 +65,12 @@ $(VENV)/installed: tests/requirements.txt | $(VENV)/linked
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
+
+# The two variables keep Prisma from fetching its migration engine, which is not used, and from reporting its use.
+$(NODE_DRIVERS)/node_modules/.prisma/generated: $(NODE_DRIVERS)/package-lock.json $(NODE_DRIVERS)/schema.prisma
+	cd $(NODE_DRIVERS) && npm ci --ignore-scripts --no-audit --no-fund --loglevel error && \
+		PRISMA_SCHEMA_ENGINE_BINARY=/usr/bin/false CHECKPOINT_DISABLE=1 node_modules/.bin/prisma generate --no-hints
+	touch $@
 
 # For the options, see docs/benchmarks.md or run `make bench ARGS=--help`.
 .PHONY: bench

@@ -83,6 +83,8 @@ def install_node_packages(folder):
     modules.mkdir()
     for package in (ROOT / "node_modules").iterdir():
         (modules / package.name).symlink_to(package)
+    for driver in ("pg", "@prisma"):
+        (modules / driver).symlink_to(ROOT / "tests/transaction_lock/node/node_modules" / driver)
     (modules / "crosslock").symlink_to(ROOT)
 
 

@@ -44,6 +44,14 @@ pub fn default_client() -> Result<Client> {
     default_client_given(|| std::env::var_os("CROSSLOCK_URL"))
 }
 
+/// The client of the default store if one was chosen, by [`configure`] or by this value of `CROSSLOCK_URL`.
+pub fn chosen_client(variable: Option<OsString>) -> Result<Option<Client>> {
+    match variable {
+        Some(_) => default_client_given(|| variable).map(Some),
+        None => Ok(CONFIGURED.load().as_deref().cloned()),
+    }
+}
+
 /// [`default_client`] for a language that keeps its own copy of the environment.
 pub fn default_client_given(read_variable: impl FnOnce() -> Option<OsString>) -> Result<Client> {
     if let Some(client) = CONFIGURED.load().as_deref() {

@@ -90,3 +90,5 @@ pub use lock::Lock;
 pub use recipes::leases::{Leases, leases};
 pub use recipes::lock_all::{HeldAll, lock_all};
 pub use recipes::slots::{instance_id, semaphore};
+#[cfg(feature = "postgres")]
+pub use recipes::transaction_lock::{TransactionLock, transaction_lock};

@@ -8,6 +8,7 @@ import { Leases } from "./leases";
 import { type Handle, native, type Operation, type Store, type Terms } from "./native";
 import { call, perform } from "./operation";
 import { HOLD_OPTIONS, type HoldOptions, LOCK_OPTIONS, type LockOptions } from "./options";
+import { lockTransaction, type TransactionConnection, type TransactionLockOptions } from "./transaction";
 import { ZooKeeper } from "./zookeeper";
 
 type OptionsOrWork<H, T> = LockOptions | Work<H, T> | undefined;
@@ -155,6 +156,22 @@ export class Client implements AsyncDisposable {
   /** The leases of `owner`. They need Cassandra, ZooKeeper, Azure, Redis or memory. */
   leases(owner: string, ttlMs: number): Leases {
     return new Leases(this.store, owner, ttlMs);
+  }
+
+  /**
+   * Locks `name` until the Postgres transaction on `connection` commits or rolls back. It needs no URL.
+   * The key is that of `withLock`, with this store's `lock_prefix`.
+   *
+   * @throws {LockTimeout} if others held the lock throughout `timeoutMs`. The transaction stays usable.
+   * @throws {ConfigError} outside a transaction, or at an isolation level above READ COMMITTED.
+   * @throws {StoreError} if a statement failed, as in a deadlock. Roll back.
+   */
+  transactionLock(
+    connection: TransactionConnection,
+    name: string,
+    options?: TransactionLockOptions,
+  ): Promise<void> {
+    return lockTransaction(this.store, connection, name, options);
   }
 
   /** Transactions and a tree printer on this client's ensemble. Other stores throw `Unsupported`. */

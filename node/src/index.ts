@@ -19,6 +19,7 @@ export { Held, HeldAll, type HeldSlot } from "./held";
 export type { ForceReleaseOptions, Holder } from "./holder";
 export { Leases } from "./leases";
 export type { HoldOptions, LockOptions } from "./options";
+export type { TransactionConnection, TransactionLockOptions } from "./transaction";
 export { ZooKeeper, type ZooKeeperMode, type ZooKeeperNode, ZooKeeperTransaction } from "./zookeeper";
 
 /** Waits for the lock, runs the work and releases. See {@link Client.withLock}. */
@@ -35,6 +36,8 @@ export const semaphore: Client["semaphore"] = defaultClient.semaphore.bind(defau
 export const instanceId: Client["instanceId"] = defaultClient.instanceId.bind(defaultClient);
 /** One owner's leases, which outlive the process. See {@link Client.leases}. */
 export const leases: Client["leases"] = defaultClient.leases.bind(defaultClient);
+/** Locks a name until a Postgres transaction ends. See {@link Client.transactionLock}. */
+export const transactionLock: Client["transactionLock"] = defaultClient.transactionLock.bind(defaultClient);
 /** Who holds a lock, or null if it is free. See {@link Client.holder}. */
 export const holder: Client["holder"] = defaultClient.holder.bind(defaultClient);
 /** Every holder on the store. See {@link Client.holders}. */

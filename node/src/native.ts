@@ -89,6 +89,16 @@ interface Addon {
   claimLease(leases: Handle<"leases">, name: string): Operation<void>;
   releaseLease(leases: Handle<"leases">, name: string): Operation<void>;
 
+  transactionSteps(
+    client: Handle<"client"> | undefined,
+    variable: string | undefined,
+    name: string,
+    timeoutMs: number | undefined,
+    database: string,
+  ): Handle<"steps">;
+  nextStatement(steps: Handle<"steps">, answer: string | undefined): string | null;
+  failStatement(steps: Handle<"steps">, sqlstate: string | undefined, message: string): never;
+
   zookeeper(store: Store): Handle<"zookeeper">;
   getNode(zookeeper: Handle<"zookeeper">, path: string): Operation<[data: Buffer, version: number] | null>;
   tree(zookeeper: Handle<"zookeeper">, path: string, withData: boolean): Operation<string>;

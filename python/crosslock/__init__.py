@@ -36,6 +36,8 @@ semaphore = _default.semaphore
 instance_id = _default.instance_id
 instance_id_async = _default.instance_id_async
 leases = _default.leases
+transaction_lock = _default.transaction_lock
+transaction_lock_async = _default.transaction_lock_async
 holder = _default.holder
 holder_async = _default.holder_async
 holders = _default.holders
@@ -78,5 +80,7 @@ __all__ = [
     "lock",
     "lock_all",
     "semaphore",
+    "transaction_lock",
+    "transaction_lock_async",
     "zookeeper",
 ]

@@ -10,6 +10,7 @@ from ._held import AsyncHeld, AsyncHeldAll, Duration, Held, HeldAll
 from ._holder import Holder, from_fields
 from ._leases import Leases
 from ._lock import Lock
+from ._transaction import lock_transaction, lock_transaction_async
 from ._waiting import wait, wait_async
 from ._zookeeper import ZooKeeper
 
@@ -113,6 +114,24 @@ class _Store:
         Raises `Unsupported` on files and SQL stores, where a lock ends with its process.
         """
         return Leases(_native.Leases(self._prepared(), owner, ttl))
+
+    def transaction_lock(self, conn: object, name: str, timeout: Duration | None = None) -> None:
+        """Locks `name` until the Postgres transaction on `conn` commits or rolls back. It needs no URL.
+
+        `conn` is a connection of psycopg, psycopg2 or Django, or a `Connection` or `Session` of SQLAlchemy.
+        The key is that of `lock`, with this store's `lock_prefix`. `timeout` is for ever by default.
+
+        `LockTimeout` leaves the transaction usable; after a `StoreError`, roll back. Autocommit and isolation
+        above READ COMMITTED are a `ConfigError`, and another database than Postgres is `Unsupported`.
+        """
+        lock_transaction(self._client, conn, name, timeout)
+
+    async def transaction_lock_async(self, conn: object, name: str, timeout: Duration | None = None) -> None:
+        """`transaction_lock` for asyncpg, and the asyncio classes of psycopg and SQLAlchemy.
+
+        If it is cancelled, roll the transaction back.
+        """
+        await lock_transaction_async(self._client, conn, name, timeout)
 
     def zookeeper(self) -> ZooKeeper:
         """Transactions and a tree printer on the store's ensemble. Other stores raise `Unsupported`."""

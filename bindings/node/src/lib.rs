@@ -15,4 +15,5 @@ pub mod operation;
 pub mod outcome;
 pub mod testing;
 pub mod thread;
+pub mod transaction;
 pub mod zookeeper;

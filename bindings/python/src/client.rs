@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use crosslock::internal::{client_id, default_client, swap_configured};
+use crosslock::internal::{chosen_client, client_id, default_client, swap_configured};
 use crosslock::{ForceRelease, Holder};
 use pyo3::prelude::*;
 
@@ -18,6 +18,14 @@ pub struct Client(Option<crosslock::Client>);
 impl Client {
     pub fn resolve(&self) -> PyResult<crosslock::Client> {
         self.0.clone().map_or_else(default_client, Ok).map_err(to_python)
+    }
+
+    /// Like `resolve`, but it does not fall back on `local://`.
+    pub fn chosen(&self) -> PyResult<Option<crosslock::Client>> {
+        match self.0.clone() {
+            None => chosen_client(std::env::var_os("CROSSLOCK_URL")).map_err(to_python),
+            client => Ok(client),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod leases;
 mod operation;
 mod request;
 mod testing;
+mod transaction;
 mod zookeeper;
 
 use pyo3::prelude::*;
@@ -35,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     operation::register(module)?;
     request::register(module)?;
     testing::register(module)?;
+    transaction::register(module)?;
     zookeeper::register(module)?;
     Ok(())
 }

@@ -3,3 +3,5 @@
 pub(crate) mod leases;
 pub(crate) mod lock_all;
 pub(crate) mod slots;
+#[cfg(feature = "postgres")]
+pub(crate) mod transaction_lock;

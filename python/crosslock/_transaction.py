@@ -1,0 +1,35 @@
+"""Runs the core's statements for a transaction lock on the caller's connection."""
+
+from __future__ import annotations
+
+from . import _native
+from ._drivers import diagnosis, driver_of
+from ._errors import ConfigError
+
+
+def lock_transaction(client: _native.Client, connection: object, name: object, timeout: object) -> None:
+    driver = driver_of(connection)
+    steps = _native.TransactionSteps(client, name, timeout, driver.database, driver.is_open)
+    if driver.ask is None:
+        raise ConfigError("this connection is asynchronous; await transaction_lock_async instead")
+    answer = None
+    while statement := steps.next(answer):
+        try:
+            answer = driver.ask(statement)
+        except driver.errors as error:
+            raise steps.failure(*diagnosis(error)) from error
+
+
+async def lock_transaction_async(
+    client: _native.Client, connection: object, name: object, timeout: object
+) -> None:
+    driver = driver_of(connection)
+    steps = _native.TransactionSteps(client, name, timeout, driver.database, driver.is_open)
+    if driver.ask_async is None:
+        raise ConfigError("this connection would block the event loop; call transaction_lock instead")
+    answer = None
+    while statement := steps.next(answer):
+        try:
+            answer = await driver.ask_async(statement)
+        except driver.errors as error:
+            raise steps.failure(*diagnosis(error)) from error
