@@ -11,6 +11,7 @@ from servers.host import ServerError, receive
 QUORUM, LOCAL_QUORUM, SERIAL, LOCAL_SERIAL = 4, 6, 8, 9
 
 _ERROR, _PREPARE, _EXECUTE = 0, 9, 10
+_HAS_WARNINGS = 0x08
 _HEADER = struct.Struct(">BBhBi")
 
 
@@ -97,7 +98,7 @@ class Relay:
             header, stream, opcode, body = _read_frame(server)
             asked = awaited.pop(stream, None)
             if isinstance(asked, str) and opcode != _ERROR:
-                self._texts[body[6:22]] = asked
+                self._texts[_past_warnings(header, body)[6:22]] = asked
             if isinstance(asked, Trap):
                 asked.answered.set()
                 if asked.error:
@@ -118,6 +119,15 @@ def _read_frame(source):
     header = receive(source, _HEADER.size)
     _, _, stream, opcode, size = _HEADER.unpack(header)
     return header, stream, opcode, receive(source, size)
+
+
+def _past_warnings(header, body):
+    if not header[1] & _HAS_WARNINGS:
+        return body
+    count, body = int.from_bytes(body[:2], "big"), body[2:]
+    for _ in range(count):
+        body = body[2 + int.from_bytes(body[:2], "big") :]
+    return body
 
 
 def _error_frame(stream, body):

@@ -87,7 +87,9 @@ def test_every_write_to_a_lock_is_conditional_at_the_level_asked_for(relay, name
     client.leases("worker-1", 60).claim(name)
     client.force_release(name)
 
-    assert {(each.consistency, each.serial_consistency) for each in relay.requests} == {levels}
+    # The driver reads the list of nodes from system tables, at a level of its own.
+    ours = [each for each in relay.requests if "FROM system." not in each.text]
+    assert {(each.consistency, each.serial_consistency) for each in ours} == {levels}
     writes = [
         each
         for each in relay.requests
