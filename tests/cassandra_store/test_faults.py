@@ -1,11 +1,12 @@
 """Conditional writes that time out, arrive late or meet rivals."""
 
 import threading
+import time
 
 import pytest
 
 from crosslock import LockTimeout, StoreError
-from support import in_parallel, unique, wait_until
+from support import Background, in_parallel, stopwatch, unique, wait_until
 
 from .relay import CAS_TIMEOUT, LOCAL_QUORUM, LOCAL_SERIAL, QUORUM, SERIAL, UNAVAILABLE
 
@@ -35,6 +36,23 @@ def test_a_lease_whose_writes_fail_but_apply_is_taken_and_released(store, relay,
     leases.release(name)
     assert store.connect().holder(name) is None
     assert [trap.times for trap in traps] == [0, 0]
+
+
+@pytest.mark.stores("cassandra")
+def test_a_grant_that_is_discovered_late_is_timed_from_its_insert(relay, name):
+    client = relay.store.connected()
+    insert = relay.trap("INSERT", error=CAS_TIMEOUT)
+    reads = relay.trap("SELECT id", error=CAS_TIMEOUT, forwards=False, times=10**6)
+    relay.trap(RENEWAL, error=CAS_TIMEOUT, forwards=False, times=10**6)
+    acquiring = Background(client.lock(name, ttl=8).acquire)
+    wait_until(insert.answered.is_set)
+    elapsed = stopwatch()
+    time.sleep(1.5)
+    assert not acquiring.done()
+    reads.times = 0
+    held = acquiring.result()
+    time.sleep(8 - elapsed())
+    assert held.lost
 
 
 def test_a_timeout_is_not_taken_for_a_grant_of_a_lease_that_the_owner_had_before(store, relay, name):
