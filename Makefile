@@ -5,7 +5,7 @@ FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
 NODE_DRIVERS := tests/transaction_lock/node
 PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
-.PHONY: demo dist test lint features build rust python python-package node
+.PHONY: demo dist test faults soak lint features build rust python python-package node
 
 # The steps share Cargo's folder, and timing tests should have the machine to themselves.
 .NOTPARALLEL:
@@ -19,6 +19,13 @@ dist: $(VENV)/installed
 
 test: lint features build
 	tests/run $(PYTEST_ARGS)
+
+# docs/faults.md explains these two.
+faults: build
+	PYTHONPATH=tests $(VENV)/bin/python -m faults $(SIZE:%=--size %) $(SEED:%=--seed %) $(JOBS:%=--jobs %) $(STORES)
+
+soak: build
+	PYTHONPATH=tests $(VENV)/bin/python -m faults.soak $(NAMES:%=--names %) $(DURATION:%=--seconds %)
 
 lint: $(VENV)/installed node_modules/.package-lock.json
 	cargo fmt --all --check

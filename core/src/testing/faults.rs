@@ -36,6 +36,8 @@ struct Trap {
 /// Connections are numbered from 1 in order of arrival.
 #[derive(Default)]
 pub(super) struct Faults {
+    /// Where new connections go, in place of the proxy's own target.
+    pub detour: Option<String>,
     lanes: [Lane; 2],
     trap: Option<Trap>,
     pub accepted: u64,
@@ -86,6 +88,7 @@ impl Faults {
                 let delay = parse_duration("delay", time)?;
                 directions(way)?.iter().for_each(|&way| self.lane(way).delay = delay);
             }
+            ["target", address] => self.detour = Some(address.into()),
             ["strand"] => self.stranded_up_to = self.accepted,
             ["reset"] => self.reset_up_to = self.accepted,
             [blow @ ("cut-after-request" | "swallow-reply"), ref rest @ ..] => {

@@ -117,6 +117,7 @@ impl Proxy {
     ///   before any reply. A request is one read from a client. Only those that contain `TEXT` count, and
     ///   the first `SKIP` are spared.
     /// - `swallow-reply [SKIP [TEXT]]` is the same trap, but the connection stays and never replies again.
+    /// - `target HOST:PORT` sends new connections there from now on, as a failover does.
     /// - `heal` ends silence, delay and stranding, and removes the trap.
     /// - `count` gives `connections` (ever), `open`, `most-open`, `requests`, `bytes WAY` or `traps` (unsprung).
     #[doc(hidden)]
@@ -210,7 +211,8 @@ impl Link {
 
     async fn relay(&self, client: &mut TcpStream) -> io::Result<()> {
         self.until_it_passes(Direction::Up).await;
-        let mut server = TcpStream::connect(&self.network.target).await?;
+        let detour = locked(&self.network.faults).detour.clone();
+        let mut server = TcpStream::connect(detour.as_ref().unwrap_or(&self.network.target)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());

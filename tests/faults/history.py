@@ -1,0 +1,144 @@
+"""What happened in a run. Every time is in seconds on CLOCK_MONOTONIC, which all processes share.
+
+A workload appends each event with one system call, as `TIME EVENT HOLD DETAIL`, so SIGKILL loses nothing.
+A hold's id is `CLIENT.LIFE.TASK.NUMBER`. The events, and when their time is read:
+
+    ask NAME            before the acquire
+    grant WALL-CLOCK    after it; or else busy, cancel, outage MESSAGE (retryable) or error MESSAGE
+    token NUMBER        after it was drawn; or else lost, outage or error
+    valid               before a check that found the hold valid
+    lost                after a check that found it lost
+    told                after the loss was announced, by `wait_lost` or the abort signal
+    release             before the release
+    released, raised    after it returned, or raised LockLost
+    idle                when all the process's tasks have ended
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Hold:
+    """One acquisition, granted or not."""
+
+    id: str
+    name: str
+    asked: float
+    granted: float | None = None
+    # Lost is final, so the hold was valid from `granted` to this.
+    valid_until: float | None = None
+    lost: float | None = None
+    token: int | None = None
+    told: bool = False
+    release: float | None = None
+    # The event that ended it. One whose process was killed has "killed".
+    outcome: str | None = None
+    wall_clock: float | None = None
+
+    @property
+    def client(self):
+        return self.id.partition(".")[0]
+
+
+@dataclass
+class Fault:
+    kind: str
+    start: float
+    end: float
+    # The client, if it was not a fault of the server.
+    client: str | None
+    # It was seen to have the effect that its kind names.
+    hit: bool
+    # Nothing passed between the client and the store, in at least one direction, between these times.
+    silence: tuple | None = None
+
+
+@dataclass
+class Drop:
+    """At some moment from `start` to `end`, a fault made the store drop locks outright."""
+
+    kind: str
+    start: float
+    end: float
+    # How soon the holders must learn of it.
+    notice: float
+    # It took only this client's locks, or only this one.
+    client: str | None = None
+    hold: str | None = None
+
+
+@dataclass
+class Write:
+    time: float
+    hold: str
+    accepted: bool
+
+
+@dataclass
+class History:
+    ttl: float
+    holds: dict = field(default_factory=dict)
+    faults: list = field(default_factory=list)
+    drops: list = field(default_factory=list)
+    # In the order in which the resource took them.
+    writes: list = field(default_factory=list)
+    # Errors that no fault explains, and processes that misbehaved, as (time, text).
+    surprises: list = field(default_factory=list)
+    # When the last fault ended.
+    calm: float | None = None
+    # The client that the last fault killed, which is not replaced.
+    retired: str | None = None
+    # The names that were still held after the clients had gone idle.
+    left_held: list = field(default_factory=list)
+    counts: Counter = field(default_factory=Counter)
+    # The holds without an outcome yet.
+    open: dict = field(default_factory=dict)
+
+    def add(self, line):
+        time, event, id, detail = [*line.split(maxsplit=3), ""][:4]
+        time = float(time)
+        self.counts[event] += 1
+        if event == "ask":
+            self.holds[id] = self.open[id] = Hold(id, detail, time)
+        if event == "error":
+            self.surprises.append((time, f"{id} got the error {detail}"))
+        if event in ("ask", "idle"):
+            return
+        hold = self.holds[id]
+        match event:
+            case "grant":
+                hold.granted, hold.wall_clock = time, float(detail)
+            case "token":
+                hold.token = int(detail)
+            case "valid":
+                hold.valid_until = time
+            case "lost":
+                hold.lost = hold.lost or time
+            case "told":
+                hold.told = True
+            case "release":
+                hold.release = time
+            case "outage" | "error" if hold.granted is not None:
+                pass
+            case "busy" | "cancel" | "outage" | "error" | "released" | "raised":
+                hold.outcome = event
+                del self.open[id]
+                if event == "released":
+                    hold.valid_until = hold.release
+            case _:
+                raise ValueError(f"unknown event in {line!r}")
+
+    def bury(self, client):
+        """Ends the open holds of a client that has been killed."""
+        for hold in [hold for hold in self.open.values() if hold.client == client]:
+            hold.outcome = "killed"
+            del self.open[hold.id]
+
+    def grants_by_name(self):
+        """Each name's granted holds, in order."""
+        names = {hold.name: [] for hold in self.holds.values()}
+        granted = (hold for hold in self.holds.values() if hold.granted is not None)
+        for hold in sorted(granted, key=lambda hold: hold.granted):
+            names[hold.name].append(hold)
+        return names

@@ -1,0 +1,102 @@
+"""What the faults of one run share: the clients, the history so far, and who is using which."""
+
+import contextlib
+import threading
+import time
+
+from .clients import far_ports
+from .plan import LONG_NAMES
+
+
+class Stage:
+    def __init__(self, kind, topology, clients, history):
+        self.kind, self.topology, self.clients, self.history = kind, topology, clients, history
+        # The way to the store without a proxy.
+        self.direct_url = topology.url
+        self.lock = threading.RLock()
+        self._server = threading.Lock()
+        self._reserved = set()
+        self._is_clearing = False
+
+    def catch_up(self):
+        with self.lock:
+            for client in self.clients:
+                for line in client.new_events():
+                    self.history.add(line)
+            return self.history
+
+    def surprise(self, text):
+        self.history.surprises.append((time.monotonic(), text))
+
+    def inspect_clients(self):
+        """Each must be alive, and connected to nothing but its proxies."""
+        sockets = far_ports()
+        with self.lock:
+            for client in set(self.clients) - self._reserved:
+                if (code := client.process.poll()) is not None:
+                    raise ChildProcessError(f"{client.name} exited with {code}:\n{client.log()}")
+                if ports := client.ports_past_the_proxies(sockets):
+                    self.surprise(f"{client.name} went round its proxies, to the ports {ports}")
+
+    def wait_for(self, condition, timeout=None, every=0.02):
+        """The first true value of `condition()`, or else its last."""
+        deadline = time.monotonic() + (timeout or 2 * self.history.ttl + 2)
+        while not (value := condition()) and time.monotonic() < deadline:
+            time.sleep(every)
+        return value
+
+    def wait_until_working(self, client):
+        """Starting a process can take long on a busy machine, which says nothing about the lock."""
+        if not self.wait_for(lambda: self.open_holds(client), timeout=90):
+            raise ChildProcessError(f"{client.name} did not start:\n{client.log()}")
+
+    def open_holds(self, client):
+        with self.lock:
+            return [hold for hold in self.catch_up().open.values() if hold.client == client.name]
+
+    def last_grant(self, client):
+        with self.lock:
+            holds = reversed(self.catch_up().holds.values())
+            return next(hold for hold in holds if hold.client == client.name and hold.granted)
+
+    def has_role(self, client, role):
+        holds = self.open_holds(client)
+        if role == "holder":
+            return any(h.name in LONG_NAMES and h.valid_until and not (h.lost or h.release) for h in holds)
+        if role == "waiter":
+            return bool(holds) and not any(hold.granted for hold in holds)
+        return bool(holds)
+
+    def is_holder(self, client):
+        return self.has_role(client, "holder")
+
+    @contextlib.contextmanager
+    def reserve_client(self, role, dice):
+        """Gives `None` if no free client has the role in time."""
+        order = dice.sample(self.clients, len(self.clients))
+
+        def reserve():
+            with self.lock:
+                for client in order:
+                    if not self._is_clearing and client not in self._reserved and self.has_role(client, role):
+                        self._reserved.add(client)
+                        return client
+
+        client = self.wait_for(reserve)
+        try:
+            yield client
+        finally:
+            self._reserved.discard(client)
+
+    @contextlib.contextmanager
+    def reserve_server(self, alone):
+        """One server fault at a time, so that a cluster keeps its majority."""
+        with self._server:
+            with self.lock:
+                self._is_clearing = alone
+            try:
+                while alone and self._reserved:
+                    time.sleep(0.02)
+                yield
+            finally:
+                self._is_clearing = False

@@ -1,0 +1,182 @@
+"""The checker, on histories that are written by hand."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from . import checker, timeline
+from .history import Drop, Fault, History, Write
+
+TTL = 6
+A, B, C = "rust-1.1.0.0", "node-2.1.0.0", "python-3.1.0.0"
+
+
+def history_of(*holds, **fields):
+    history = History(ttl=TTL, **fields)
+    for lines in holds:
+        for line in lines:
+            history.add(line)
+    return history
+
+
+def hold(id, granted, *events, asked=None, name="job"):
+    """Each event is `TIME EVENT [DETAIL]`."""
+    lines = [f"{granted - 0.01 if asked is None else asked} ask {id} {name}", f"{granted} grant {id} 0"]
+    for event in events:
+        time, what, *detail = event.split()
+        lines.append(" ".join([time, what, id, *detail]))
+    return lines
+
+
+def clean(id, start, end, token=None, **options):
+    drawn = [f"{start} token {token}"] if token is not None else []
+    return hold(id, start, f"{start} valid", *drawn, f"{end} release", f"{end} released", **options)
+
+
+def lost(id, start, last_valid, token=None, **options):
+    drawn, end = [f"{start} token {token}"] if token else [], last_valid + 0.01
+    ending = (f"{end} {event}" for event in ("lost", "told", "release", "raised"))
+    return hold(id, start, *drawn, f"{last_valid} valid", *ending, **options)
+
+
+def reset(start=2, end=2.1, **whose):
+    return Drop("reset", start, end, notice=TTL / 3, **whose)
+
+
+def broken(*holds, **fields):
+    return checker.check(history_of(*holds, **fields)).broken_rules
+
+
+def test_holds_in_turn_and_holds_of_other_names_pass():
+    assert (
+        broken(clean(A, 1, 2, token=5), clean(B, 2.001, 3, token=6), clean(C, 1, 3, 1, name="other")) == set()
+    )
+
+
+@pytest.mark.parametrize("first", [clean(A, 1, 3), lost(A, 1, 3), hold(A, 1, "3 valid")])
+def test_two_valid_holds_at_once_are_an_overlap(first):
+    assert broken(first, clean(B, 2.999, 4)) == {"overlap"}
+
+
+def test_a_long_hold_is_compared_with_every_hold_inside_it():
+    verdict = checker.check(history_of(clean(A, 1, 9), clean(B, 2, 3), clean(C, 4, 5)))
+    assert [violation.time for violation in verdict.violations] == [2, 4]
+
+
+def test_a_grant_during_a_valid_hold_is_an_overlap_even_if_it_is_never_checked():
+    assert broken(clean(A, 1, 3), hold(B, 2)) == {"overlap"}
+
+
+def test_a_grant_that_a_paused_client_records_late_and_finds_lost_is_no_overlap():
+    late = hold(B, 9, "9 lost", "9 told", "9 release", "9 raised", asked=1)
+    assert broken(clean(A, 8, 10), late) == set()
+
+
+@pytest.mark.parametrize("whose", [{}, {"client": "rust-1"}, {"hold": A}])
+def test_an_overlap_after_the_store_dropped_the_lock_is_a_window_and_is_measured(whose):
+    verdict = checker.check(history_of(lost(A, 1, 3.5), clean(B, 2.25, 2.5), drops=[reset(**whose)]))
+    assert verdict.violations == []
+    assert verdict.windows == [checker.Window("reset", "job", 2.25, 1.25)]
+
+
+def test_the_dropped_hold_can_be_the_one_that_was_recorded_second():
+    holds = lost(A, 2.3, 2.31, asked=1.9), clean(B, 2.2, 3)
+    assert broken(*holds, drops=[reset(client="rust-1")]) == set()
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [reset(client="node-2"), reset(client="python-3"), reset(hold=C), reset(0.5, 0.9), reset(2.6, 2.7)],
+    ids=["of the successor", "of a third client", "of another hold", "before the hold", "after the overlap"],
+)
+def test_a_drop_that_cannot_have_caused_an_overlap_does_not_excuse_it(drop):
+    assert broken(lost(A, 1, 3), clean(B, 2.5, 4), drops=[drop]) == {"overlap"}
+
+
+def test_a_drop_does_not_excuse_a_hold_that_was_still_waiting_long_after_it():
+    assert broken(lost(A, 5, 7, asked=1), clean(B, 6, 8), drops=[reset()]) == {"overlap"}
+
+
+def test_a_fault_that_drops_nothing_excuses_nothing():
+    faults = [Fault("silence both", 1.5, 4, "rust-1", hit=True)]
+    assert broken(lost(A, 1, 3), clean(B, 2.5, 4), faults=faults) == {"overlap"}
+
+
+def test_a_window_may_not_outlast_the_time_to_notice():
+    assert broken(lost(A, 1, 5.3), clean(B, 2.2, 6), drops=[reset()]) == {"window"}
+
+
+def test_a_dropped_hold_that_had_a_rival_may_not_release_cleanly():
+    assert broken(clean(A, 1, 3), clean(B, 2.5, 4), drops=[reset()]) == {"silent-loss"}
+
+
+def test_a_hold_that_was_released_by_force_may_not_release_cleanly():
+    assert broken(clean(A, 1, 3), drops=[reset(hold=A)]) == {"silent-loss"}
+
+
+@pytest.mark.parametrize("ending", [("2 told", "2 release", "2 released"), ("2 release", "2 raised")])
+def test_a_loss_must_be_both_announced_and_raised(ending):
+    assert broken(hold(A, 1, "2 lost", *ending)) == {"silent-loss"}
+
+
+def test_lost_is_final():
+    assert broken(hold(A, 1, "2 lost", "3 valid")) == {"revival"}
+
+
+@pytest.mark.parametrize("tokens", [(5, 5), (5, 4), (0, 1), (1, 2**63)])
+def test_tokens_must_be_in_range_and_rise_strictly_whatever_the_store_dropped(tokens):
+    first, second = tokens
+    holds = clean(A, 1, 2, first), clean(C, 2.5, 2.6), clean(B, 3, 4, second)
+    assert broken(*holds, drops=[reset()]) == {"token"}
+
+
+@pytest.mark.parametrize(("accepted", "rules"), [(True, {"stale-write"}), (False, set())])
+def test_a_write_after_a_successors_must_be_refused(accepted, rules):
+    writes = [Write(1.5, A, True), Write(3.5, B, True), Write(3.6, A, accepted), Write(3.7, B, True)]
+    assert broken(lost(A, 1, 2, token=5), clean(B, 3, 4, token=6), writes=writes) == rules
+
+
+@pytest.mark.parametrize(("asked", "rules"), [(2.1, {"bypass"}), (1.9, set())])
+def test_a_silenced_client_gets_nothing_that_it_asks_for_meanwhile(asked, rules):
+    faults = [Fault("silence up", 2, 4, "rust-1", hit=True, silence=(2, 4))]
+    assert broken(clean(A, 2.2, 3, asked=asked), faults=faults) == rules
+
+
+def test_recovery_is_the_longest_wait_of_any_name_or_client():
+    verdict = checker.check(history_of(clean(A, 11, 12), clean(B, 13, 14), calm=10))
+    assert (verdict.violations, verdict.recovery) == ([], 3)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        clean(B, 10.1 + TTL + checker.RECOVERY_MARGIN, 99),
+        clean(B, 1, 2),
+        ["11 ask rust-1.1.1.0 other", "12 busy rust-1.1.1.0"],
+    ],
+    ids=["a late client", "a stuck client", "a stuck name"],
+)
+def test_every_name_and_client_must_be_granted_soon_after_the_faults(other):
+    assert broken(clean(A, 11, 12), other, calm=10) == {"recovery"}
+
+
+def test_the_client_that_was_killed_for_good_need_not_recover():
+    assert broken(clean(A, 11, 12), clean(B, 1, 2), calm=10, retired="node-2") == set()
+
+
+def test_a_lock_that_is_left_held_fails():
+    assert broken(clean(A, 11, 12), calm=10, left_held=["job"]) == {"left-held"}
+
+
+@pytest.mark.parametrize(("event", "rules"), [("error", {"surprise"}), ("outage", set())])
+def test_only_retryable_errors_are_put_down_to_faults(event, rules):
+    assert broken([f"1 ask {A} job", f'2 {event} {A} "why"']) == rules
+
+
+def test_the_timeline_shows_holders_tokens_faults_and_violations():
+    faults = [Fault("pause holder", 2, 20, "rust-1", hit=True)]
+    history = history_of(clean(A, 1, 30, token=41), clean(B, 20, 50, token=42), faults=faults)
+    picture = ElementTree.fromstring(timeline.draw_highlight(history, checker.check(history), "a & b"))
+    texts = {element.text for element in picture.findall("{*}text")}
+    assert {"a & b", "rust-1 #41", "node-2 #42", "pause holder"} <= texts
+    assert f"overlap: {A} and {B} both held job for 10.000 s" in texts
