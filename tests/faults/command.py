@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 
 from servers.install import install
 from support.workers import BUILT
@@ -27,12 +27,31 @@ def goal_for(size, store):
 
 
 def run_and_summarise(store, seed, size):
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     began, folder = time.monotonic(), OUTPUT / store
     history, verdict = run(store, seed, goal_for(size, store), folder)
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
     (folder / "timeline.svg").write_text(timeline.draw_highlight(history, verdict, f"{store}, seed {seed}"))
     return report.summarise(store, history, verdict, time.monotonic() - began)
+
+
+def attempt(seed, size, store):
+    """Gives the store, its summary if the run came to an end, and what went wrong."""
+    try:
+        summary = run_and_summarise(store, seed, size)
+    except Exception:
+        return store, None, traceback.format_exc()
+    return store, summary, "".join(f"  {each.rule}: {each.text}\n" for each in summary.violations[:20])
+
+
+def unwind_on_termination():
+    """So that servers and clients end with their run."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+
+
+def prepare_worker():
+    unwind_on_termination()
+    # Ctrl-C reaches the parent too, which then terminates the workers.
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def main():
@@ -47,23 +66,20 @@ def main():
     if unknown := set(arguments.stores) - set(SETUPS):
         parser.error(f"unknown store {min(unknown)!r}; use {', '.join(SETUPS)}")
     seed, size = arguments.seed, arguments.size
-    stores = arguments.stores or [name for name in SETUPS if size == "full" or not SETUPS[name].is_variant]
+    stores = [*dict.fromkeys(arguments.stores)] or [
+        name for name in SETUPS if size == "full" or not SETUPS[name].is_variant
+    ]
 
     install(["faketime"])
+    unwind_on_termination()
     print(f"A {size} run with seed {seed}; histories, logs and timelines go to {OUTPUT}", flush=True)
     summaries, failed = {}, []
     # A process each, so that the proxies and the resource of one run do not wait for another's.
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        runs = {pool.submit(run_and_summarise, store, seed, size): store for store in dict.fromkeys(stores)}
-        for done in as_completed(runs):
-            store = runs[done]
-            if error := done.exception():
-                problems = traceback.format_exception(error)
-            else:
-                summaries[store] = done.result()
-                problems = [f"  {each.rule}: {each.text}\n" for each in summaries[store].violations[:20]]
-            print(f"{store}: {'FAILED' if problems else 'passed'}\n{''.join(problems)}", end="", flush=True)
+    with multiprocessing.get_context("spawn").Pool(arguments.jobs, prepare_worker) as pool:
+        for store, summary, problems in pool.imap_unordered(partial(attempt, seed, size), stores):
+            print(f"{store}: {'FAILED' if problems else 'passed'}\n{problems}", end="", flush=True)
+            summaries[store] = summary
             failed += [store] * bool(problems)
-    print(f"\n{report.tables([summaries[store] for store in stores if store in summaries])}")
+    print(f"\n{report.tables([summaries[store] for store in stores if summaries[store]])}")
     if failed:
         sys.exit(f'\nTo repeat: make faults SIZE={size} SEED={seed} STORES="{" ".join(failed)}"')

@@ -15,6 +15,7 @@ import servers
 from support import LANGUAGES
 
 from . import clients, plan, report
+from .command import unwind_on_termination
 from .fenced import FencedResource
 
 _MEASURES = ("memory, KiB", "threads", "descriptors")
@@ -118,6 +119,7 @@ def main():
     parser.add_argument("--names", type=int, default=1_000_000, help="in all")
     parser.add_argument("--seconds", type=float, default=600)
     arguments = parser.parse_args()
+    unwind_on_termination()
     figures, problems = soak(arguments.names, arguments.seconds)
     print(figures)
     if problems:
