@@ -30,6 +30,8 @@ def launch(language, plan, folder, output, **variables):
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=log,
+            # Out of reach of Ctrl-C, like the servers: the run ends them in order.
+            start_new_session=True,
         )
 
 
