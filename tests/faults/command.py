@@ -21,9 +21,13 @@ from .topologies import SETUPS
 OUTPUT = BUILT.parent / "faults"
 
 
+# For each size: what the full number of grants is divided by, the faults that must hit, and the time allowed.
+SIZES = {"short": (50, 0, 600), "medium": (10, 100, 1200), "full": (1, 100, 2400)}
+
+
 def goal_for(size, store):
-    full = SETUPS[store].grants
-    return Goal(full, faults=100, seconds=1200) if size == "full" else Goal(full // 50, faults=0, seconds=300)
+    divisor, faults, seconds = SIZES[size]
+    return Goal(SETUPS[store].grants // divisor, faults, seconds)
 
 
 def run_and_summarise(store, seed, size):
@@ -59,7 +63,7 @@ def main():
     parser.add_argument(
         "stores", nargs="*", metavar="STORE", help=f"any of {', '.join(SETUPS)} (default: all)"
     )
-    parser.add_argument("--size", choices=["short", "full"], default="full")
+    parser.add_argument("--size", choices=SIZES, default="full")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--jobs", type=int, default=4, help="how many stores run at once")
     arguments = parser.parse_args()

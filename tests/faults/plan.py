@@ -16,7 +16,7 @@ The process then stays alive until its standard input ends, so that its exit can
 from random import Random
 
 # Short holds make for many hand-overs. Long ones need renewals, and give the faults something to aim at.
-BRIEF_NAMES = ("brief-1", "brief-2", "brief-3")
+BRIEF_NAMES = ("brief-1", "brief-2", "brief-3", "brief-4")
 LONG_NAMES = ("long-1", "long-2")
 NAMES = BRIEF_NAMES + LONG_NAMES
 

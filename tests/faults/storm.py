@@ -33,10 +33,13 @@ class Storm:
         deadline, under_way = time.monotonic() + self._goal.seconds, {}
         with ThreadPoolExecutor(lanes) as pool:
             while (lacking := self._lacking()) and not self._is_broken() and time.monotonic() < deadline:
-                while len(under_way) < lanes and (kind := self._deal(lacking, set(under_way.values()))):
+                # Faults hold the clients up, so they thin out once only grants are lacking.
+                is_lull = lacking == {"grants"}
+                room = 1 if is_lull else lanes
+                while len(under_way) < room and (kind := self._deal(lacking, set(under_way.values()))):
                     self._dealt[kind] += 1
                     dice = Random(f"{self._seed}/{kind}/{self._dealt[kind]}")
-                    under_way[pool.submit(self._strike, kind, dice)] = kind
+                    under_way[pool.submit(self._strike, kind, dice, is_lull)] = kind
                 for done in wait(under_way, return_when=FIRST_COMPLETED).done:
                     del under_way[done]
                     done.result()
@@ -45,11 +48,12 @@ class Storm:
         if (lacking := self._lacking()) and not self._goal.until_broken:
             self._stage.surprise(f"after {self._goal.seconds} s the run still lacked {sorted(lacking)}")
 
-    def _strike(self, kind, dice):
+    def _strike(self, kind, dice, is_lull):
         with contextlib.suppress(Missed):
             self._faults[kind](Strike(self._stage, kind, dice))
-        # Lets the clients get back to work.
         time.sleep(dice.uniform(0, 1))
+        if is_lull:
+            self._stage.wait_for(lambda: not self._lacking(), 3 * self._stage.history.ttl, every=0.5)
         # Above all when a node comes and goes, a driver might look for another way.
         if kind in self._stage.topology.faults:
             self._stage.inspect_clients()
