@@ -36,11 +36,25 @@ fn obey(command: &Value, holds: &mut HashMap<String, Held>) -> Result<Value> {
         "fencing_token" => return holds[name].fencing_token_blocking().map(Value::from),
         "release" => return holds[name].release_blocking().map(Value::from),
         "deposit" => return (0..number(3)).try_for_each(|_| deposit(name, text(2))).map(Value::from),
+        // The rest are for tests of Rust alone.
+        "acquire_on_bare_runtime" => bare_runtime().block_on(async { crosslock::lock(name).await })?,
+        "block_inside_runtime" => bare_runtime().block_on(async { crosslock::lock(name).acquire_blocking() })?,
+        "keep_on_thread" => {
+            let held = holds.remove(name).unwrap();
+            std::thread::spawn(move || pollster::block_on(held.wait_lost()));
+            return Ok(Value::Null);
+        }
+        "exit" => std::process::exit(0),
         unknown => panic!("unknown command {unknown}"),
     };
     let reply = held.slot().map_or(json!(true), Value::from);
     holds.insert(name.into(), held);
     Ok(reply)
+}
+
+/// One thread, no timers and no I/O; and it is gone before the lock is.
+fn bare_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().build().unwrap()
 }
 
 fn deposit(name: &str, ledger: &str) -> Result<()> {
