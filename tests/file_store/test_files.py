@@ -104,7 +104,9 @@ time.sleep(60)
 def test_default_folder_is_the_same_from_a_shell_cron_and_a_service(tmp_path):
     def folder_under(variables):
         program = "import crosslock; print(crosslock.connect('local://'))"
-        return subprocess.check_output([sys.executable, "-c", program], env=variables, cwd=tmp_path, text=True)
+        return subprocess.check_output(
+            [sys.executable, "-c", program], env=variables, cwd=tmp_path, text=True
+        )
 
     elsewhere = dict.fromkeys(["HOME", "TMPDIR", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"], str(tmp_path))
     home = pwd.getpwuid(os.geteuid()).pw_dir

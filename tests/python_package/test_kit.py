@@ -42,6 +42,12 @@ def test_lose_is_seen_at_once():
         lose("job")
 
 
+def test_lost_lock_can_be_taken_again_at_once():
+    for _ in range(200):
+        lock("job", timeout=0).acquire()
+        lose("job")
+
+
 def test_hold_and_lose_act_on_the_given_client_under_its_prefix(name):
     other = crosslock.connect(f"memory://{name}?lock_prefix=app:")
     rival = hold("job", other)

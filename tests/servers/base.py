@@ -46,9 +46,7 @@ class Server:
     # The account to use in place of root, for servers that refuse it.
     account: ClassVar[str | None] = None
 
-    def __init__(
-        self, *, settings: Settings | None = None, tls: bool = False, host: str = LOOPBACK
-    ) -> None:
+    def __init__(self, *, settings: Settings | None = None, tls: bool = False, host: str = LOOPBACK) -> None:
         self.settings = dict(settings or {})
         self.tls = tls
         self.host = host

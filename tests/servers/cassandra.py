@@ -187,9 +187,7 @@ class Cassandra(Server):
 class CassandraCluster(Cluster[Cassandra]):
     """A ring of three on 127.0.0.1 to 127.0.0.3, each with a replica of the keyspace."""
 
-    def __init__(
-        self, *, settings: Settings | None = None, tls: bool = False, auth: bool = False
-    ) -> None:
+    def __init__(self, *, settings: Settings | None = None, tls: bool = False, auth: bool = False) -> None:
         super().__init__([Cassandra(settings=settings, tls=tls, host=h, auth=auth) for h in HOSTS])
         for node in self.nodes:
             # Drivers expect the peers that they discover to share one port.

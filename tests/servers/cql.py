@@ -14,9 +14,7 @@ SCHEMA_CHANGE = struct.pack(">i", 5)
 _ERROR, _STARTUP, _AUTHENTICATE, _QUERY, _AUTH_RESPONSE = 0, 1, 3, 7, 15
 
 
-def execute(
-    connection: socket.socket, login: tuple[str, str], statement: str, consistency: int
-) -> bytes:
+def execute(connection: socket.socket, login: tuple[str, str], statement: str, consistency: int) -> bytes:
     """Log in on a new connection, run one statement, and return its result undecoded."""
     options = struct.pack(">HH11sH5s", 1, 11, b"CQL_VERSION", 5, b"3.0.0")
     if _request(connection, _STARTUP, options)[0] == _AUTHENTICATE:

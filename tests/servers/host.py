@@ -40,9 +40,7 @@ def state_dir() -> Path:
         path.mkdir(parents=True)
         path.chmod(0o755)
     if path.lstat().st_uid != os.geteuid():
-        raise ServerError(
-            f"{path} is another user's; set CROSSLOCK_TEST_STATE to a folder of yours"
-        )
+        raise ServerError(f"{path} is another user's; set CROSSLOCK_TEST_STATE to a folder of yours")
     return path
 
 

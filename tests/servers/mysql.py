@@ -14,9 +14,7 @@ from .install import home
 class _Family(Server):
     """What the two share. TLS is offered and not required."""
 
-    def __init__(
-        self, *, settings: Settings | None = None, tls: bool = True, host: str = LOOPBACK
-    ) -> None:
+    def __init__(self, *, settings: Settings | None = None, tls: bool = True, host: str = LOOPBACK) -> None:
         super().__init__(settings=settings, tls=tls, host=host)
         self._add_user()
 

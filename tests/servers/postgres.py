@@ -38,9 +38,7 @@ class Postgres(Server):
     account = "postgres"
     stop_signal = signal.SIGINT
 
-    def __init__(
-        self, *, settings: Settings | None = None, tls: bool = True, host: str = LOOPBACK
-    ) -> None:
+    def __init__(self, *, settings: Settings | None = None, tls: bool = True, host: str = LOOPBACK) -> None:
         super().__init__(settings=settings, tls=tls, host=host)
         self._add_user()
 

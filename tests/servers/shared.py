@@ -23,8 +23,7 @@ from .redis import Redis
 from .zookeeper import ZooKeeper
 
 KINDS: dict[str, Callable[..., Server]] = {
-    kind.kind: kind
-    for kind in (Postgres, PgBouncer, MySQL, MariaDB, Redis, ZooKeeper, Cassandra, Azurite)
+    kind.kind: kind for kind in (Postgres, PgBouncer, MySQL, MariaDB, Redis, ZooKeeper, Cassandra, Azurite)
 }
 
 _RECORD = "shared.json"

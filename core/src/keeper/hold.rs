@@ -92,6 +92,13 @@ impl Hold {
         let lets_go = !state.letting_go && now >= state.validity.let_go_at(now);
         let releasing = lets_go.then(|| process.releases.begin());
         state.letting_go |= lets_go;
+        // Whoever sees the loss and tries again must wait for the release, and not be told "busy" because of it.
+        if lets_go
+            && !state.validity.finished
+            && let Ok(Some(stake)) = self.stake.try_lock().as_deref()
+        {
+            stake.place.report_asking();
+        }
         let renews = !state.letting_go && state.validity.take_renewal(now);
         let alarm = (!state.letting_go).then(|| state.validity.next_alarm(now));
         if alarm != state.alarm {

@@ -38,7 +38,9 @@ fn obey(command: &Value, holds: &mut HashMap<String, Held>) -> Result<Value> {
         "deposit" => return (0..number(3)).try_for_each(|_| deposit(name, text(2))).map(Value::from),
         // The rest are for tests of Rust alone.
         "acquire_on_bare_runtime" => bare_runtime().block_on(async { crosslock::lock(name).await })?,
-        "block_inside_runtime" => bare_runtime().block_on(async { crosslock::lock(name).acquire_blocking() })?,
+        "block_inside_runtime" => {
+            bare_runtime().block_on(async { crosslock::lock(name).acquire_blocking() })?
+        }
         "keep_on_thread" => {
             let held = holds.remove(name).unwrap();
             std::thread::spawn(move || pollster::block_on(held.wait_lost()));
