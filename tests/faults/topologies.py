@@ -156,15 +156,15 @@ def _cassandra(cleanup, _):
 
 # By row of support/kinds.py, the slowest first, with the two Cassandra rings apart.
 SETUPS = {
-    "cassandra": Setup(_cassandra, grants=1000, rest=0.5),
-    "azure": Setup(_azure, grants=1000, rest=0.3, lanes=4),
+    "cassandra": Setup(_cassandra, grants=1000, rest=1.5),
+    "azure": Setup(_azure, grants=1000, rest=1.5, lanes=4),
     "zookeeper": Setup(_zookeeper),
     "postgres": Setup(_postgres),
     "mysql": Setup(_mysql(servers.MySQL)),
     "mariadb": Setup(_mysql(servers.MariaDB)),
     "pgbouncer": Setup(_pgbouncer(by_session=False)),
     "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_variant=True),
-    "cassandra_lack": Setup(_cassandra, grants=1000, rest=0.5, is_variant=True),
+    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_variant=True),
     "redis": Setup(_redis),
     "file": Setup(_files),
 }
