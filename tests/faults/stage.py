@@ -82,6 +82,8 @@ class Stage:
                         self._reserved.add(client)
                         return client
 
+        while self._is_clearing:
+            time.sleep(0.02)
         client = self.wait_for(reserve)
         try:
             yield client
