@@ -8,7 +8,7 @@ import pytest
 from crosslock import LockTimeout, StoreError
 from support import Background, in_parallel, stopwatch, unique, wait_until
 
-from .relay import CAS_TIMEOUT, LOCAL_QUORUM, LOCAL_SERIAL, QUORUM, SERIAL, UNAVAILABLE
+from .relay import CAS_TIMEOUT, LOCAL_QUORUM, LOCAL_SERIAL, NO_TABLE, QUORUM, SERIAL, UNAVAILABLE
 
 pytestmark = pytest.mark.stores("cassandra", "cassandra_lack")
 either_error = pytest.mark.parametrize("error", [CAS_TIMEOUT, UNAVAILABLE], ids=["timeout", "unavailable"])
@@ -151,3 +151,9 @@ def test_twenty_single_attempts_at_once_give_one_holder_and_no_error(store):
         (winner,) = filter(None, holds)
         winner.release()
         clients[0].lock(name, timeout=10).acquire().release()
+
+
+def test_a_table_that_a_node_lists_but_cannot_use_yet_is_waited_for(relay, name):
+    trap = relay.trap("INSERT", error=NO_TABLE, forwards=False)
+    relay.store.connect().lock(name).acquire().release()
+    assert trap.times == 0

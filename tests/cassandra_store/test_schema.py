@@ -73,5 +73,4 @@ def test_a_table_of_the_wrong_shape_is_named_and_left_alone(store, cql, table, n
 def test_a_client_outlives_its_table_being_dropped(store, cql, table, name):
     client = store.connected(table=table)
     cql.execute(f"DROP TABLE {table}")
-    assert table in refusal(client, name)
     client.lock(name).acquire().release()

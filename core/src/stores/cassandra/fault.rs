@@ -57,7 +57,13 @@ pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
         DbError::Unauthorized | DbError::SyntaxError | DbError::ConfigError => {
             (failed(Error::refused(message)), false)
         }
-        // The table may have been dropped or altered. A new connection looks at it again.
+        // A node lists a new table before it can use it. A new connection finds out if it is really missing.
+        DbError::Invalid
+            if message.ends_with("does not exist") || message.starts_with("unconfigured table") =>
+        {
+            (failed(Error::unreachable(message)), true)
+        }
+        // The table may have been altered. A new connection looks at it again.
         DbError::Invalid => (failed(Error::refused(message)), true),
         // This node may be the one that is cut off from the rest.
         DbError::Unavailable { .. } | DbError::IsBootstrapping => {
