@@ -7,7 +7,7 @@ from contract.checks import assert_free
 from servers.install import install
 from support import PATIENCE
 
-from .checks import doctor, lock_refusal, mysql_family
+from .checks import doctor, lock_refusal, mysql_family, token
 
 
 def assert_refused_unless_allowed(store, cause):
@@ -25,6 +25,36 @@ def test_primary_that_is_made_read_only_loses_its_holds_and_is_refused(private, 
     change("SET GLOBAL read_only = ON", undo="SET GLOBAL read_only = OFF")
     assert held.wait_lost(PATIENCE)
     assert_refused_unless_allowed(private, "read-only")
+
+
+@pytest.mark.stores("mariadb")
+def test_busy_client_follows_a_failover_whose_old_primary_stays_up(private, server, change, name, tmp_path):
+    """The link stands for an address that moves. An administrator can still write to the old primary."""
+    accounts = (
+        "CREATE USER plain IDENTIFIED BY 'secret', boss IDENTIFIED BY 'secret'; "
+        "GRANT ALL ON crosslock.* TO plain; GRANT ALL ON *.* TO boss"
+    )
+    change(accounts, undo="SET GLOBAL read_only = OFF; DROP USER plain, boss")
+    address = tmp_path / "socket"
+
+    def connect(user):
+        return private.at(f"mariadb://{user}:secret@localhost/crosslock?socket={address}").connect()
+
+    with servers.MariaDB(tls=False) as successor:
+        successor.sql(accounts)
+        token(private.at(successor.url).connect(), name)
+        successor.sql(f"UPDATE crosslock_fence SET token = {2**62}")
+        address.symlink_to(server.socket)
+        plain, boss, onlooker = connect("plain"), connect("boss"), connect("boss")
+        for client in (plain, boss, onlooker):
+            assert token(client, name) < 2**62
+
+        address.unlink()
+        address.symlink_to(successor.socket)
+        server.sql("SET GLOBAL read_only = ON")
+        assert [token(plain, name), token(boss, name)] == [2**62 + 1, 2**62 + 2]
+        with plain.lock(name):
+            assert onlooker.holder(name) is not None
 
 
 @mysql_family

@@ -10,9 +10,10 @@ const CREATE_FENCE: &str = "CREATE TABLE IF NOT EXISTS crosslock_fence \
 const DRAW_FENCE: &str = "INSERT INTO crosslock_fence (id, token) \
                           VALUES (1, LAST_INSERT_ID(FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))) ON DUPLICATE KEY \
                           UPDATE token = LAST_INSERT_ID(GREATEST(token + 1, FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000000))); \
-                          SELECT LAST_INSERT_ID()";
+                          SELECT LAST_INSERT_ID(), @@read_only";
 const NO_DATABASE: u16 = 1046;
 const NO_SUCH_TABLE: u16 = 1146;
+const READ_ONLY: u16 = 1290;
 
 impl MySession {
     pub async fn raise_counter(&mut self) -> Result<u64> {
@@ -23,6 +24,9 @@ impl MySession {
         if self.last_error == NO_SUCH_TABLE && self.may_create {
             drawn = self.row(format!("{CREATE_FENCE}; {DRAW_FENCE}")).await;
         }
+        if self.last_error == READ_ONLY {
+            self.require_primary("ON")?;
+        }
         let row = drawn.map_err(|fault| match fault.error.is_retryable() {
             true => fault.error,
             false => fault.error.reworded(|cause| {
@@ -31,6 +35,8 @@ impl MySession {
                 )
             }),
         })?;
+        // An administrator can write to a read-only server.
+        self.require_primary(row.text(1))?;
         row.number(0).ok_or_else(|| Error::refused("the server gave no fencing token"))
     }
 }

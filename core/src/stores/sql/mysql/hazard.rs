@@ -6,6 +6,15 @@ use crate::stores::sql::dialect::cannot_exclude;
 use crate::stores::sql::wire::Cells;
 
 impl MySession {
+    /// Fails if `@@read_only` shows that a failover has demoted the server since the login. The error is retryable,
+    /// so this connection is dropped, and the next one finds the new primary or is refused.
+    pub fn require_primary(&self, setting: &str) -> Result<()> {
+        if self.allow_unsafe || matches!(setting, "0" | "OFF") {
+            return Ok(());
+        }
+        Err(Error::unreachable(read_only()))
+    }
+
     /// Why this server's locks would not exclude, if there is a reason that it shows.
     pub async fn hazard(&mut self) -> Result<Option<Error>> {
         let variables = self.rows(
@@ -38,6 +47,6 @@ impl MySession {
     }
 }
 
-pub(super) fn read_only() -> Error {
+fn read_only() -> Error {
     cannot_exclude("this server is read-only, as a replica is", "point the URL at the primary")
 }

@@ -32,6 +32,8 @@ impl MySession {
     }
 
     pub async fn list_holders(&mut self, prefix: &str) -> Result<Vec<Holder>> {
+        let row = self.row("SELECT @@read_only".into()).await?;
+        self.require_primary(row.text(0))?;
         let locks = self.locks().await?.ok_or_else(|| Error::unsupported(self.how_to_list()))?;
         let mut holders = self.describe(locks).await?;
         holders.iter_mut().for_each(|holder| holder.name = self.flavour.listed_name(&holder.key, prefix));
@@ -57,7 +59,10 @@ impl MySession {
     }
 
     async fn connection_holding(&mut self, key: &Key) -> Result<Option<u64>> {
-        Ok(self.row(format!("SELECT IS_USED_LOCK({})", literal(&self.server_name(key)))).await?.number(0))
+        let name = literal(&self.server_name(key));
+        let row = self.row(format!("SELECT IS_USED_LOCK({name}), @@read_only")).await?;
+        self.require_primary(row.text(1))?;
+        Ok(row.number(0))
     }
 
     /// Each lock's connection and name, if the server lists them.

@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use super::hazard::read_only;
 use super::name::{Flavour, literal};
 use super::{error_number, server_error};
 use crate::config::Settings;
@@ -28,7 +27,7 @@ pub(super) struct MySession {
     identity: Identity,
     pub flavour: Flavour,
     pub version: String,
-    allow_unsafe: bool,
+    pub allow_unsafe: bool,
     pub may_create: bool,
     /// The idle timeout in force, unless a failed statement has left it in doubt.
     lease: Option<Duration>,
@@ -121,9 +120,7 @@ impl MySession {
         if row.number(1) != Some(self.identity.number) {
             return Err(Fault::moved());
         }
-        if !matches!(row.text(2), "0" | "OFF") && !self.allow_unsafe {
-            return Err(Fault::fatal(read_only()));
-        }
+        self.require_primary(row.text(2)).map_err(Fault::fatal)?;
         Ok(row)
     }
 
