@@ -69,6 +69,18 @@ def test_writable_replica_is_refused_until_it_stops_replicating(private, server,
     assert_free(private.connect(), name)
 
 
+@pytest.mark.stores("mariadb")
+def test_replica_on_a_named_channel_is_refused(private, change):
+    source = private.proxied().proxy
+    source.close()
+    origin = f"MASTER_HOST = '127.0.0.1', MASTER_PORT = {source.port}, MASTER_USER = 'nobody'"
+    change(
+        f"CHANGE MASTER 'named' TO {origin}; START SLAVE 'named'",
+        undo="STOP SLAVE 'named'; RESET SLAVE 'named' ALL",
+    )
+    assert "is a replica" in lock_refusal(private)
+
+
 @pytest.mark.stores("mysql")
 def test_group_is_refused_only_in_multi_primary_mode(private, server, change, name):
     change(

@@ -1,5 +1,6 @@
 //! Servers whose locks would not exclude, because other clients use another's.
 
+use super::name::Flavour;
 use super::session::MySession;
 use crate::error::{Error, Result};
 use crate::stores::sql::dialect::cannot_exclude;
@@ -36,13 +37,18 @@ impl MySession {
             let remedy = "make sure that every client uses the same node";
             return Ok(Some(cannot_exclude("this server is one of several primaries", remedy)));
         }
-        let channels = match self.rows_if_allowed("SHOW REPLICA STATUS".into()).await? {
-            Some(channels) => Some(channels),
-            None => self.rows_if_allowed("SHOW SLAVE STATUS".into()).await?,
+        // MariaDB lists named channels only when asked for all, and then puts two more columns in front.
+        let (listing, at) = match self.flavour {
+            Flavour::MySql => ("SHOW REPLICA STATUS", 10),
+            Flavour::MariaDb => ("SHOW ALL SLAVES STATUS", 12),
         };
+        let mut channels = self.rows_if_allowed(listing.into()).await?;
+        if channels.is_none() && self.flavour == Flavour::MySql {
+            channels = self.rows_if_allowed("SHOW SLAVE STATUS".into()).await?;
+        }
         // These columns say whether its two replication threads run.
         let replicates =
-            channels.iter().flatten().any(|channel| channel.text(10) != "No" || channel.text(11) != "No");
+            channels.iter().flatten().any(|channel| channel.text(at) != "No" || channel.text(at + 1) != "No");
         Ok(replicates.then(|| cannot_exclude("this server is a replica", "point the URL at the primary")))
     }
 }
