@@ -60,10 +60,12 @@ def test_standby_is_refused_and_passed_over_until_it_is_promoted(store, name):
         with servers.PgBouncer(standby.url) as pooler:
             assert "is a standby" in lock_refusal(store.at(pooler.url))
 
-        client = at_host(store.at(primary.url), f"{standby.address},{primary.address}").connect()
+        both = at_host(store.at(primary.url), f"{standby.address},{primary.address}")
+        client = both.connect()
         tokens = [token(client, name) for _ in range(20)]
         held = client.lock(name).acquire()
         assert_taken(store.at(primary.url).connect(), name)
+        assert_taken(both.connect(allow_unsafe="true"), name)
         # This is the harm that the refusal prevents.
         assert_free(store.at(standby.url).connect(allow_unsafe="true"), name)
 

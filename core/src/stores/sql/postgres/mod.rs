@@ -17,7 +17,7 @@ use self::config::Config;
 pub(crate) use self::hashtext::hashtext;
 use self::session::{MARKER, PgSession};
 use super::dialect::{Dialect, Session};
-use super::wire;
+use super::wire::{self, Cells};
 use crate::clock::{Moment, within};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -43,6 +43,18 @@ struct Postgres {
 }
 
 impl Postgres {
+    /// Of several hosts only the primary will do, whatever else `allow_unsafe` lets pass.
+    async fn try_host(&self, host: &Host) -> Result<PgSession> {
+        let mut session = self.connect_to(host).await?;
+        if self.config.settings.allow_unsafe && self.config.hosts.len() > 1 {
+            let row = session.row("SELECT pg_is_in_recovery()").await?;
+            if row.is_true(0) {
+                return Err(Error::refused("this server is a standby"));
+            }
+        }
+        Ok(session)
+    }
+
     async fn connect_to(&self, host: &Host) -> Result<PgSession> {
         let options = self.config.driver_options(host)?;
         let allow_unsafe = self.config.settings.allow_unsafe;
@@ -90,7 +102,7 @@ impl Dialect for Postgres {
         let share = self.config.settings.connect_timeout / hosts.len() as u32;
         let mut errors = Vec::new();
         for host in hosts {
-            match within(Moment::now() + share, self.connect_to(host)).await {
+            match within(Moment::now() + share, self.try_host(host)).await {
                 Some(Ok(session)) => return Ok(Box::new(session)),
                 Some(Err(error)) => errors.push(error),
                 None => errors.push(Error::no_answer()),
