@@ -99,10 +99,15 @@ pub(super) async fn connect(endpoint: &Endpoint) -> Result<(Connection, Server)>
     let () = script.await?.into()?;
     let server = Server {
         version: format!("{} {}", said("server"), said("version")),
-        is_replica: said("role") == "replica",
+        is_replica: is_replica(&said("role")),
         eviction: memory.eviction(),
     };
     Ok((connection, server))
+}
+
+/// Each of KeyDB's active replicas takes writes, and so would grant the same lock.
+fn is_replica(role: &str) -> bool {
+    matches!(role, "replica" | "active-replica")
 }
 
 async fn open(endpoint: &Endpoint) -> Result<Connection> {
@@ -123,4 +128,9 @@ async fn open(endpoint: &Endpoint) -> Result<Connection> {
         #[cfg(not(unix))]
         Address::Socket(_) => Err(Error::unsupported("this system has no Unix sockets")),
     }
+}
+
+#[test]
+fn a_replica_that_takes_writes_is_still_a_replica() {
+    assert_eq!(["master", "replica", "active-replica"].map(is_replica), [false, true, true]);
 }
