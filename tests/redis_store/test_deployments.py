@@ -178,6 +178,17 @@ def test_tls_verifies_the_server_and_can_identify_the_client(store):
         assert_free(secured.connect(tls_ca=server.ca_file, **identity), "job")
 
 
+def test_tls_on_a_system_without_authorities(store, tmp_path, monkeypatch):
+    with servers.Redis(tls=True) as server:
+        (tmp_path / "none.pem").touch()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none.pem"))
+        monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+        secured = store.at(server.url)
+        assert_free(secured.connect(ssl_cert_reqs="none"), "job")
+        with pytest.raises(ConfigError, match="install ca-certificates"):
+            secured.connect().lock("job", timeout=0).acquire()
+
+
 @pytest.mark.parametrize(
     ("ending", "cause"),
     [("/locks", "database number"), ("/1?db=2", "two databases"), ("?prefix=x", '"prefix"'), ("x", "port")],

@@ -54,6 +54,7 @@ mod config {
 
     use rustls::client::WebPkiServerVerifier;
     use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+    use rustls::crypto::CryptoProvider;
     use rustls::pki_types::pem::PemObject;
     use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
     use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -66,17 +67,10 @@ mod config {
         pub fn client_config(&self, host: &str) -> Result<Arc<ClientConfig>> {
             // The process-wide default provider is the application's to choose.
             let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(match self.ca_pem()? {
-                Some(pem) => certificates("tls_ca", &pem)?,
-                None => rustls_native_certs::load_native_certs().certs,
-            });
             let verifier = ForHost {
-                trusts_any_server: self.trusts_any_server,
                 host: ServerName::try_from(host.to_owned()).map_err(unusable("the host"))?,
-                checks: WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone())
-                    .build()
-                    .map_err(unusable("tls_ca"))?,
+                schemes: provider.signature_verification_algorithms.supported_schemes(),
+                checks: if self.trusts_any_server { None } else { Some(self.checks(provider.clone())?) },
             };
             let builder = ClientConfig::builder_with_provider(provider)
                 .with_safe_default_protocol_versions()
@@ -92,6 +86,22 @@ mod config {
             let config = builder.with_client_auth_cert(certificates("tls_cert", &chain)?, key);
             config.map(Arc::new).map_err(unusable("tls_cert or tls_key"))
         }
+
+        fn checks(&self, provider: Arc<CryptoProvider>) -> Result<Arc<WebPkiServerVerifier>> {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(match self.ca_pem()? {
+                Some(pem) => certificates("tls_ca", &pem)?,
+                None => rustls_native_certs::load_native_certs().certs,
+            });
+            if roots.is_empty() && self.ca.is_none() {
+                return Err(Error::config(
+                    "this system has no certificate authorities; install ca-certificates, or give tls_ca",
+                ));
+            }
+            WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider)
+                .build()
+                .map_err(unusable("tls_ca"))
+        }
     }
 
     fn certificates(option: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>> {
@@ -106,9 +116,10 @@ mod config {
 
     #[derive(Debug)]
     struct ForHost {
-        trusts_any_server: bool,
         host: ServerName<'static>,
-        checks: Arc<WebPkiServerVerifier>,
+        schemes: Vec<SignatureScheme>,
+        /// `None` trusts any server, also one whose certificate is too old a version to be parsed.
+        checks: Option<Arc<WebPkiServerVerifier>>,
     }
 
     impl ServerCertVerifier for ForHost {
@@ -120,10 +131,8 @@ mod config {
             ocsp: &[u8],
             now: UnixTime,
         ) -> Result<ServerCertVerified, rustls::Error> {
-            if self.trusts_any_server {
-                return Ok(ServerCertVerified::assertion());
-            }
-            self.checks.verify_server_cert(certificate, chain, &self.host, ocsp, now)
+            let Some(checks) = &self.checks else { return Ok(ServerCertVerified::assertion()) };
+            checks.verify_server_cert(certificate, chain, &self.host, ocsp, now)
         }
 
         fn verify_tls12_signature(
@@ -132,7 +141,8 @@ mod config {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.checks.verify_tls12_signature(message, certificate, signature)
+            let Some(checks) = &self.checks else { return Ok(HandshakeSignatureValid::assertion()) };
+            checks.verify_tls12_signature(message, certificate, signature)
         }
 
         fn verify_tls13_signature(
@@ -141,11 +151,12 @@ mod config {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.checks.verify_tls13_signature(message, certificate, signature)
+            let Some(checks) = &self.checks else { return Ok(HandshakeSignatureValid::assertion()) };
+            checks.verify_tls13_signature(message, certificate, signature)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.checks.supported_verify_schemes()
+            self.schemes.clone()
         }
     }
 }
