@@ -22,6 +22,8 @@ def _error(code, message, details):
 CAS_TIMEOUT = _error(0x1100, b"CAS operation timed out", struct.pack(">HiiH3s", SERIAL, 0, 1, 3, b"CAS"))
 NO_TABLE = _error(0x2200, b"table locks does not exist", b"")
 UNAVAILABLE = _error(0x1000, b"Cannot achieve consistency level", struct.pack(">Hii", QUORUM, 2, 1))
+PERMISSIONS_UNREADABLE = _error(0x2100, b"Unable to perform authorization of permissions: timed out", b"")
+TABLETS = _error(0x2200, b"LWT is not yet supported with tablets", b"")
 
 
 @dataclass

@@ -8,7 +8,17 @@ import pytest
 from crosslock import LockTimeout, StoreError
 from support import Background, in_parallel, stopwatch, unique, wait_until
 
-from .relay import CAS_TIMEOUT, LOCAL_QUORUM, LOCAL_SERIAL, NO_TABLE, QUORUM, SERIAL, UNAVAILABLE
+from .relay import (
+    CAS_TIMEOUT,
+    LOCAL_QUORUM,
+    LOCAL_SERIAL,
+    NO_TABLE,
+    PERMISSIONS_UNREADABLE,
+    QUORUM,
+    SERIAL,
+    TABLETS,
+    UNAVAILABLE,
+)
 
 pytestmark = pytest.mark.stores("cassandra", "cassandra_lack")
 either_error = pytest.mark.parametrize("error", [CAS_TIMEOUT, UNAVAILABLE], ids=["timeout", "unavailable"])
@@ -75,6 +85,19 @@ def test_inserts_that_keep_timing_out_on_a_free_lock_are_a_store_error(store, re
     with pytest.raises(StoreError, match="timed out") as raised:
         relay.store.connect(connect_timeout=2).lock(name).acquire()
     assert raised.value.retryable
+
+
+def test_permissions_that_cannot_be_read_for_a_moment_are_no_refusal(store, relay, name):
+    traps = [relay.trap(text, error=PERMISSIONS_UNREADABLE, forwards=False) for text in ("INSERT", "DELETE")]
+    relay.store.connect().lock(name, ttl=600).acquire().release()
+    store.connect().lock(name, timeout=10).acquire().release()
+    assert [trap.times for trap in traps] == [0, 0]
+
+
+def test_scyllas_refusal_of_a_keyspace_with_tablets_comes_with_the_remedy(relay, name):
+    relay.trap("INSERT", error=TABLETS, forwards=False)
+    with pytest.raises(StoreError, match="'enabled': false"):
+        relay.store.connect().lock(name).acquire()
 
 
 def test_an_insert_that_arrives_after_its_release_is_undone(store, relay, name):

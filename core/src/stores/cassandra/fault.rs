@@ -54,6 +54,14 @@ pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
         DbError::WriteTimeout { .. } | DbError::ReadTimeout { .. } | DbError::Other(CAS_WRITE_UNKNOWN) => {
             (Fault { kind: Kind::TimedOut, error: Error::unreachable(message) }, false)
         }
+        // The node cannot reach the replicas that keep the role's permissions.
+        DbError::Unauthorized if message.starts_with("Unable to perform") => {
+            (failed(Error::unreachable(message)), true)
+        }
+        DbError::Invalid if message.contains("not yet supported with tablets") => {
+            let remedy = "use a keyspace that was created with tablets = {'enabled': false}";
+            (failed(Error::refused(format!("{message}; {remedy}"))), false)
+        }
         DbError::Unauthorized | DbError::SyntaxError | DbError::ConfigError => {
             (failed(Error::refused(message)), false)
         }
