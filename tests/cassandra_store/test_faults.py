@@ -100,6 +100,18 @@ def test_scyllas_refusal_of_a_keyspace_with_tablets_comes_with_the_remedy(relay,
         relay.store.connect().lock(name).acquire()
 
 
+def test_a_claim_that_fails_spares_a_lease_that_its_owner_may_have_claimed_elsewhere(store, relay, name):
+    reads = ("SELECT id,", "SELECT resource,")
+    relay.trap(reads)
+    relay.trap(reads, error=UNAVAILABLE, forwards=False, times=10_000)
+    insert = relay.trap("INSERT", error=UNAVAILABLE)
+    with pytest.raises(StoreError):
+        relay.store.connect(connect_timeout=3).leases("worker-1", 60).claim(name)
+    wait_until(insert.answered.is_set)
+    time.sleep(0.5)  # An undo would run in the background.
+    store.connect().leases("worker-1", 60).release(name)
+
+
 def test_an_insert_that_arrives_after_its_release_is_undone(store, relay, name):
     late = relay.trap("INSERT", gate=threading.Event())
     relay.store.connect().lock(name, ttl=600).acquire().release()

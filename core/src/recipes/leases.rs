@@ -100,12 +100,16 @@ impl Leases {
     /// # Errors
     ///
     /// [`Error::Timeout`], naming the holder, if someone else has it.
+    ///
+    /// # Cancel safety
+    ///
+    /// A claim that is dropped or fails may leave this owner with the lease.
     pub fn claim(&self, name: &str) -> impl Future<Output = Result<()>> + Send + use<> {
         // A cancelled claim is not undone: another process of this owner may already be relying on the lease.
         self.run("claim", name, |leases, engine, name| async move {
             // The last step covers such a process having taken it between the first two.
             if leases.extend(&engine, &name).await?
-                || leases.take(&engine, &name).await?.map(Undelivered::deliver).is_some()
+                || leases.take_without_undo(&engine, &name).await?
                 || leases.extend(&engine, &name).await?
             {
                 return Ok(());
@@ -177,6 +181,11 @@ impl Leases {
         let claim = lease.claim.insert(self.new_claim(engine, name)?);
         let granted = self.unexpired(retrying!(engine, claim.acquire())?)?;
         Ok(granted.then_some(lease))
+    }
+
+    async fn take_without_undo(&self, engine: &Engine, name: &Arc<str>) -> Result<bool> {
+        let mut claim = self.new_claim(engine, name)?;
+        self.unexpired(retrying!(engine, claim.acquire())?)
     }
 
     async fn extend(&self, engine: &Engine, name: &Arc<str>) -> Result<bool> {
