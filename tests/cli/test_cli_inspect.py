@@ -54,6 +54,13 @@ def test_status_says_how_to_find_a_name_where_the_store_lists_only_keys(binary, 
         assert binary("status", "--url", store.url(), "job").stdout.splitlines()[-1].startswith("job ")
 
 
+def test_status_gives_the_remedies_where_the_store_lists_nothing(binary):
+    with servers.MariaDB(settings={"performance_schema": False}) as mariadb:
+        done = binary("status", "--url", mariadb.url)
+    assert done.returncode == 69
+    assert re.search("(?s)mariadb://.*metadata_lock_info.*crosslock status NAME", done.stderr)
+
+
 def test_status_names_the_store_also_when_nothing_is_held(cli):
     assert cli("status").stdout == f"Store: {cli.url}\nNo lock is held.\n"
     assert json.loads(cli("status", "--json", "job").stdout) == {"store": cli.url, "holders": []}

@@ -31,6 +31,7 @@ def test_bad_flag_prints_usage_and_exits_2(cli):
         "run --ttl soon job -- true",
         "run -E 256 job -- true",
         "status --url local:// --url-file url",
+        "--url local:// status --url-file url",
         "break",
     ],
 )
@@ -38,6 +39,11 @@ def test_each_kind_of_bad_command_line_prints_usage_and_exits_2(binary, line):
     done = binary(*line.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert "Usage: crosslock" in done.stderr
+
+
+def test_command_without_the_dashes_before_it_gets_a_tip(binary):
+    assert "put '--' between" in binary("run", "job", "ls", "-l").stderr
+    assert "put '--' between" not in binary("run", "--bogus", "job", "--", "ls").stderr
 
 
 @pytest.mark.parametrize("before", ["", "doctor", "run job", "run --ttl", "status --url-file"])

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 
 use crate::failure::code;
@@ -72,7 +72,7 @@ pub struct Arguments {
 #[command(next_help_heading = "Store")]
 pub struct Store {
     /// The store [default: $CROSSLOCK_URL, else local://]
-    #[arg(long, global = true, conflicts_with = "url_file")]
+    #[arg(long, global = true)]
     pub url: Option<String>,
     /// Read the URL from a file, which keeps its password out of `ps`
     #[arg(long, global = true, value_name = "PATH")]
@@ -156,15 +156,28 @@ impl Arguments {
         let arguments: Vec<OsString> = arguments.into_iter().collect();
         let mut command = Arguments::command().no_binary_name(true).bin_name("crosslock");
         let matches = command.try_get_matches_from_mut(&arguments).map_err(|mut error| {
+            let action = arguments.iter().find_map(|word| command.find_subcommand(word));
             // Clap leaves the usage out when it is a flag's value that is wrong.
             if error.get(ContextKind::Usage).is_none() {
-                let action = arguments.iter().find_map(|word| command.find_subcommand(word));
                 let usage = action.unwrap_or(&command).clone().render_usage();
                 error.insert(ContextKind::Usage, ContextValue::StyledStr(usage));
             }
+            // flock(1) needs no `--`, so people leave it out.
+            if error.kind() == ErrorKind::UnknownArgument
+                && action.is_some_and(|action| action.get_name() == "run")
+                && !arguments.iter().any(|word| word == "--")
+            {
+                let tip = "put '--' between the lock's name and the command".into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
             make_printable(error)
         })?;
-        Arguments::from_arg_matches(&matches)
+        let arguments = Arguments::from_arg_matches(&matches)?;
+        // Clap's own check misses a flag on each side of the action.
+        if arguments.store.url.is_some() && arguments.store.url_file.is_some() {
+            return Err(command.error(ErrorKind::ArgumentConflict, "give --url or --url-file, not both"));
+        }
+        Ok(arguments)
     }
 }
 

@@ -13,11 +13,15 @@ use crate::failure::{Failure, Outcome, code};
 use crate::output::{escaped, is_unprintable, print, table, to_stderr, whole_seconds};
 
 const BOLD: Style = Style::new().bold();
+const LOOK_UP: &str = "To look up one lock: crosslock status NAME";
 
 pub fn status(client: &Client, name: Option<&str>, as_json: bool) -> Outcome {
     let holders = match name {
         Some(name) => Vec::from_iter(block_on(client.holder(name))?),
-        None => block_on(client.holders())?,
+        None => block_on(client.holders()).map_err(|error| match error {
+            Error::Unsupported { .. } => Failure::new(code::STORE, format!("{error}\n{LOOK_UP}")),
+            _ => error.into(),
+        })?,
     };
     if as_json { print(&to_json(client, &holders)) } else { show(client, name, &holders) }.map(|()| 0)
 }
@@ -59,7 +63,7 @@ fn show(client: &Client, name: Option<&str>, holders: &[Holder]) -> Result<(), F
     let lines = table(&[heading].into_iter().chain(holders.iter().map(row)).collect::<Vec<_>>());
     print(&format!("{BOLD}{}{BOLD:#}\n{}", lines[0], lines[1..].join("\n")))?;
     if holders.iter().any(|holder| holder.name.is_none()) {
-        print("A name cannot be told from its key. To look one up: crosslock status NAME")?;
+        print(&format!("The store has keys in place of these names. {LOOK_UP}"))?;
     }
     Ok(())
 }

@@ -1,0 +1,106 @@
+"""Installed outside the checkout, in each way, the README's first examples run."""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+pytestmark = pytest.mark.timeout(1200)
+
+GREETING = "only one process is here\n"
+
+
+def check_command(project, program, folder):
+    path = f"{program.parent}:{os.environ['PATH']}"
+    assert project.run("sh", "-ec", project.first_example("sh"), cwd=folder, PATH=path) == GREETING
+    script = 'echo in | "$0" run job -- sh -c \'cat; "$0" run -n job -- true\' "$0"; echo $?'
+    assert project.run("sh", "-c", script, program, cwd=folder) == "in\n75\n"
+
+
+@pytest.fixture
+def without_rust(tmp_path):
+    """A PATH on which Rust's tools fail."""
+    folder = tmp_path / "no-rust"
+    folder.mkdir()
+    for tool in ["cargo", "rustc"]:
+        (folder / tool).symlink_to(shutil.which("false"))
+    return f"{folder}:{os.environ['PATH']}"
+
+
+def test_release_has_each_file_at_one_version(project):
+    version = json.loads((project.source / "package.json").read_text())["version"]
+    for ending in ["-cp310-abi3-manylinux*.whl", ".tar.gz", "-linux-*.tgz", ".crate", "-*-linux-gnu.tar.gz"]:
+        assert project.released(f"crosslock-{version}{ending}")
+    assert project.released(f"crosslock-cli-{version}.crate")
+
+
+def test_each_file_has_the_licence_and_the_packages_have_their_types(project):
+    def names(path):
+        with zipfile.ZipFile(path) if path.suffix == ".whl" else tarfile.open(path) as archive:
+            members = archive.namelist() if path.suffix == ".whl" else archive.getnames()
+        return {os.path.basename(member) for member in members}
+
+    assert [path.name for path in project.dist.iterdir() if "LICENSE" not in names(path)] == []
+    assert {"py.typed", "_native.pyi"} <= names(project.released("*.whl"))
+    assert "index.d.ts" in names(project.released("*.tgz"))
+
+
+@pytest.mark.parametrize("origin", ["wheel", "sdist", "git"])
+def test_pip_installs_the_package_and_the_command(project, origin, tmp_path, without_rust):
+    requirement, variables = {
+        "wheel": (project.released("*.whl"), {"PATH": without_rust}),
+        "sdist": (project.released("*[0-9].tar.gz"), {}),
+        "git": (f"git+{project.git_url}", {}),
+    }[origin]
+    project.run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    python = tmp_path / "env" / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    project.run(*pip, "install", "--verbose", requirement, cwd=tmp_path, **variables)
+    assert project.run(python, "-I", "-c", project.first_example("python"), cwd=tmp_path) == GREETING
+    check_command(project, python.with_name("crosslock"), tmp_path)
+
+
+@pytest.mark.parametrize("origin", ["tarball", "git"])
+def test_npm_installs_the_package_and_the_command(project, origin, tmp_path, without_rust):
+    requirement, variables = {
+        "tarball": (project.released("*.tgz"), {"PATH": without_rust}),
+        "git": (f"git+{project.git_url}", {}),
+    }[origin]
+    (tmp_path / "package.json").write_text("{}")
+    project.run("npm", "install", requirement, cwd=tmp_path, **variables)
+    (tmp_path / "example.mjs").write_text(project.first_example("js"))
+    assert project.run("node", "example.mjs", cwd=tmp_path) == GREETING
+    manifest = json.loads((project.source / "package.json").read_text())
+    for entry in manifest["exports"]:
+        project.run("node", "--eval", f"require('crosslock{entry[1:]}')", cwd=tmp_path)
+    check_command(project, tmp_path / "node_modules" / ".bin" / "crosslock", tmp_path)
+
+
+@pytest.mark.parametrize("origin", ["git", "crate"])
+def test_cargo_builds_a_program_on_the_library(project, origin, tmp_path):
+    app = tmp_path / "app"
+    project.run("cargo", "new", "--vcs=none", app, cwd=tmp_path)
+    # Its versions are the ones that are already compiled.
+    shutil.copy(project.source / "Cargo.lock", app)
+    if origin == "git":
+        project.run("cargo", "add", "crosslock", "--git", project.git_url, cwd=app)
+    else:
+        project.run("tar", "-xf", project.released("crosslock-[0-9]*.crate"), cwd=tmp_path)
+        project.run("cargo", "add", "crosslock", "--path", *tmp_path.glob("crosslock-*"), cwd=app)
+    (app / "src" / "main.rs").write_text(project.first_example("rust"))
+    assert project.run("cargo", "run", cwd=app) == GREETING
+
+
+def test_cargo_installs_the_command_from_git(project, tmp_path):
+    options = ["--debug", "--locked", "--root", tmp_path]
+    project.run("cargo", "install", *options, "--git", project.git_url, "crosslock-cli", cwd=tmp_path)
+    check_command(project, tmp_path / "bin" / "crosslock", tmp_path)
+
+
+def test_released_binary_runs(project, tmp_path):
+    project.run("tar", "-xf", project.released("*-linux-gnu.tar.gz"), cwd=tmp_path)
+    check_command(project, tmp_path / "crosslock", tmp_path)
