@@ -20,7 +20,9 @@ mod ticket;
 mod tls;
 mod wire;
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -60,9 +62,18 @@ impl Server {
 
     async fn connect(&self) -> Result<Box<dyn dialect::Session>> {
         let deadline = crate::clock::Moment::now() + self.connect_timeout;
-        let session = crate::clock::within(deadline, self.dialect.connect()).await;
+        let session = crate::clock::within(deadline, in_long_strides(self.dialect.connect())).await;
         session.unwrap_or_else(|| Err(crate::error::Error::no_answer()))
     }
+}
+
+/// The driver yields some 800 times while it hashes a password, and each time it would go behind every other task.
+fn in_long_strides<T>(mut work: impl Future<Output = T> + Unpin) -> impl Future<Output = T> {
+    const POLLS_PER_TURN: usize = 100;
+    std::future::poll_fn(move |context| {
+        let mut polls = (0..POLLS_PER_TURN).map(|_| Pin::new(&mut work).poll(context));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    })
 }
 
 /// `dialect` is called once per process, so that a forked child shares nothing with its parent.

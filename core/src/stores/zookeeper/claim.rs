@@ -31,6 +31,8 @@ pub(crate) struct ZooKeeperClaim {
     may_hold: bool,
     /// The guard that an acquiring write without an answer depends on.
     unanswered: Option<String>,
+    /// The creation of the node that the last acquiring write meant to take over.
+    takes_over: Option<i64>,
     /// The version after the last confirmed write, and that write's time of sending.
     written: Option<(i32, Moment)>,
     /// A release may have taken effect.
@@ -71,6 +73,7 @@ impl ZooKeeperClaim {
             acts_for_owner: owner.is_some(),
             may_hold: owner.is_some(),
             unanswered: None,
+            takes_over: None,
             written: None,
             may_have_freed: false,
             rival: None,
@@ -111,6 +114,16 @@ impl ZooKeeperClaim {
             Err(conflict) if conflict.index == 0 => Err(session.guard_is_gone()),
             written => Ok(written),
         }
+    }
+
+    /// Whether the last acquiring write overwrote a lock that jfix had made anew, with the same version. Its holder
+    /// then gets one ttl to notice, during which the node is nobody's.
+    fn disowns(&mut self, written: &zk::Stat) -> bool {
+        let is_another_node = self.takes_over.take().is_some_and(|czxid| czxid != written.czxid);
+        if is_another_node {
+            self.stamp.token = unique_token();
+        }
+        is_another_node
     }
 
     fn note_write(&mut self, guard: &Guard, stat: &zk::Stat, sent: Moment) -> Moment {
@@ -226,23 +239,24 @@ impl Claim for ZooKeeperClaim {
             } else {
                 let (sight, own_version) = self.look(&session).await?;
                 if let Some(version) = own_version {
+                    if sight.stat().is_some_and(|stat| self.disowns(stat)) {
+                        continue;
+                    }
                     match self.renew(&session, version).await? {
                         Some(sent) => return Ok(Some(sent)),
                         None => continue,
                     }
                 }
                 let Some(first) = self.make_way(&session, &sight).await? else { return Ok(None) };
-                (first, sight.stat().copied())
+                (first, sight.stat().map(|stat| stat.czxid))
             };
+            self.takes_over = seen;
             let sent = Moment::now();
             let Ok(results) = self.take(&session, first).await? else { continue };
             let stat = last_stat(&results)?;
-            if seen.is_none_or(|seen| seen.czxid == stat.czxid) {
+            if !self.disowns(&stat) {
                 return Ok(Some(self.note_write(session.guard().await?, &stat, sent)));
             }
-            // This overwrote a lock that jfix had made anew, with the same version. Its holder gets one ttl
-            // to notice, during which the node is nobody's.
-            self.stamp.token = unique_token();
         }
         // Others won every race, so someone has it.
         Ok(None)
