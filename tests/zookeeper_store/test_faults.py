@@ -80,15 +80,18 @@ def test_a_repeated_release_spares_a_successor_with_the_same_version(zookeeper, 
         kept.release()
 
 
-@pytest.mark.parametrize("successor", ["crosslock", "jfix"])
+@pytest.mark.parametrize(("successor", "is_answered"), [("crosslock", True), ("jfix", True), ("jfix", False)])
 def test_a_late_takeover_is_not_granted_over_a_new_lock_with_the_same_version(
-    zookeeper, kazoo, name, successor
+    zookeeper, kazoo, name, successor, is_answered
 ):
     route, path, rival = zookeeper.proxied(), node_of(zookeeper, name), zookeeper.connected()
     client, size = route.connected(connect_timeout=60), 20_000
     write_as_jfix(kazoo, path, 2020, "m" * size)
     received = route.fault("count bytes down")
     route.fault("delay up 500ms")
+    if not is_answered:
+        # The first write expects no node, and the second is the takeover.
+        route.fault("cut-after-request 1 expirationTimestamp")
     attempt = Background(client.lock(name).try_acquire)
     # It has read that the lock is expired.
     wait_until(lambda: route.fault("count bytes down") > received + size)
@@ -98,6 +101,7 @@ def test_a_late_takeover_is_not_granted_over_a_new_lock_with_the_same_version(
     assert kazoo.exists(path).version == 1
     route.fault("heal")
     assert attempt.result() is None
+    assert route.fault("count traps") == 0
     assert_taken(zookeeper.connect(), name)
     if kept:
         kept.release()

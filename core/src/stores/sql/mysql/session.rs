@@ -79,7 +79,7 @@ impl MySession {
             .as_ref()
             .err()
             .and_then(sqlx::Error::as_database_error)
-            .map_or(0, |error| error_number(error));
+            .map_or(0, error_number);
         rows.map_err(|error| fault(error, server_error))
     }
 
