@@ -39,7 +39,8 @@ class Kind:
 
 
 _SQL = Kind("sql", ends_with_holder=True, checks_password=True, knows=())
-_POSTGRES = replace(_SQL, schemes=("postgres", "postgresql", "pgsql"), knows=("host", "pid"))
+_POSTGRES = replace(_SQL, schemes=("postgres", "postgresql", "pgsql", "psql", "postgis"), knows=("host", "pid"))
+_MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 _CASSANDRA = Kind("cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3)
 
 KINDS = {
@@ -50,9 +51,9 @@ KINDS = {
         replace(_POSTGRES, name="postgres", server="POSTGRES"),
         replace(_POSTGRES, name="pgbouncer", server="PGBOUNCER"),
         replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION"),
-        replace(_SQL, name="mysql", schemes=("mysql", "mysql2"), server="MYSQL", folds_names=True),
+        replace(_SQL, name="mysql", schemes=_MYSQL_SCHEMES, server="MYSQL", folds_names=True),
         replace(_SQL, name="mariadb", schemes=("mariadb",), server="MARIADB"),
-        Kind("redis", ("redis", "rediss"), "REDIS", leases=True),
+        Kind("redis", ("redis", "rediss", "valkey", "valkeys", "unix", "sentinel"), "REDIS", leases=True),
         Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
         _CASSANDRA,
         replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}),
