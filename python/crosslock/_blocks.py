@@ -38,4 +38,7 @@ class block_exit:
 def take_exit(manager: object) -> BlockExit:
     """The exit of the block that is being entered, or one that is never called if that is done by hand."""
     exit, _looked_up.exit = _looked_up.exit, None
-    return exit if exit and exit.is_for(manager) else BlockExit(None, manager)
+    if not (exit and exit.is_for(manager)):
+        exit = BlockExit(None, manager)
+    exit.entered = manager
+    return exit

@@ -62,6 +62,7 @@ class Hold:
     def release(self) -> Operation[None]: ...
 
 class BlockExit:
+    entered: object
     held: Any
     hold: Hold | None
     def __init__(self, finish: Callable[..., object] | None, manager: object) -> None: ...

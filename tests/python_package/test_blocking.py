@@ -109,6 +109,17 @@ def test_lost_block_that_ends_late_spares_the_next_block_of_the_same_lock_object
         assert not is_free("job")
 
 
+def test_exit_stack_releases_the_hold_pushed_on_it_and_no_other():
+    pushed, by_hand = lock("pushed").acquire(), lock("by-hand")
+    with ExitStack() as blocks:
+        blocks.push(pushed)
+        other = by_hand.__enter__()
+    other.check()
+    by_hand.__exit__(None, None, None)
+    lock("pushed", timeout=0).acquire().release()
+    lock("by-hand", timeout=0).acquire().release()
+
+
 def test_enter_and_exit_can_be_called_by_hand():
     shared = lock("job")
     shared.__enter__()

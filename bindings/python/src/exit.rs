@@ -14,6 +14,9 @@ struct BlockExit {
     finish: Py<PyAny>,
     /// The context manager, unless the method was looked up on its class.
     manager: Py<PyAny>,
+    /// The context manager that `held` and `hold` came from.
+    #[pyo3(get, set)]
+    entered: Option<Py<PyAny>>,
     #[pyo3(get, set)]
     held: Option<Py<PyAny>>,
     #[pyo3(get, set)]
@@ -25,7 +28,7 @@ struct BlockExit {
 impl BlockExit {
     #[new]
     fn new(finish: Py<PyAny>, manager: Py<PyAny>) -> BlockExit {
-        BlockExit { finish, manager, held: None, hold: None, called: false }
+        BlockExit { finish, manager, entered: None, held: None, hold: None, called: false }
     }
 
     /// Whether a block of `manager` may end with this.
@@ -42,19 +45,23 @@ impl BlockExit {
         let py = this.py();
         let mut exit = this.try_borrow_mut()?;
         exit.called = true;
-        let (held, hold) = (exit.held.take(), exit.hold.take());
+        let (entered, held, hold) = (exit.entered.take(), exit.held.take(), exit.hold.take());
         let (finish, manager) = (exit.finish.bind(py).clone(), exit.manager.bind(py).clone());
         drop(exit);
-        let release = hold.map(|hold| hold.get().release());
         let (manager, error) = match manager.is_none() {
             true => (arguments.get_item(0)?, arguments.get_item(2)?),
             false => (manager, arguments.get_item(1)?),
         };
+        // `ExitStack.push` looks the method up and enters nothing, so another manager's block may have taken it.
+        let is_own = entered.is_some_and(|entered| entered.as_ptr() == manager.as_ptr());
+        let (held, hold) = if is_own { (held, hold) } else { (None, None) };
+        let release = hold.map(|hold| hold.get().release());
         interpreter::call(&finish, &(manager, held, release, error).into_pyobject(py)?)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.manager)?;
+        visit.call(&self.entered)?;
         visit.call(&self.held)
     }
 }
