@@ -32,6 +32,9 @@ async function around<H extends Hold, T>(
   }
   const [options, work] = typeof first === "function" ? [undefined, first] : [first, second];
   const checkedWork = check.callback("the work to do under the lock", work);
+  if (types.isGeneratorFunction(checkedWork)) {
+    throw new ConfigError("the work cannot be a generator, which would run unlocked; use acquire inside it");
+  }
   return await whileHeld(await acquire(options), checkedWork);
 }
 
