@@ -89,6 +89,8 @@ impl StoreUrl {
             )));
         }
 
+        refuse_misplaced_password(hosts, tail)?;
+
         let present = |part: &&str| !part.is_empty();
         Ok(StoreUrl {
             scheme: scheme.to_ascii_lowercase(),
@@ -140,6 +142,22 @@ impl StoreUrl {
             None => Ok(()),
         }
     }
+}
+
+/// One wrong separator puts a password in the host, the path or another option's value, all of which get shown.
+fn refuse_misplaced_password(hosts: &str, tail: &str) -> Result<()> {
+    let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+    let first_segment = path.trim_start_matches('/').split('/').next().unwrap_or_default();
+    if first_segment.contains(':') && first_segment.contains('@') {
+        return Err(Error::config("the URL has a login in its path; write only two slashes before the user"));
+    }
+    let values = query.split('&').filter_map(|pair| pair.split_once('=')).map(|(_, value)| value);
+    if [hosts, path].into_iter().chain(values).any(|part| part.to_ascii_lowercase().contains("password=")) {
+        return Err(Error::config(
+            "the URL's password is not an option of its own; start the options with ? and separate them with &",
+        ));
+    }
+    Ok(())
 }
 
 /// A `+` stays a `+`, as in libpq: it is far more often part of a password or signature than a space.

@@ -63,6 +63,23 @@ fn a_bad_url_is_refused_with_its_cause() {
     }
 }
 
+#[test]
+fn a_password_after_a_wrong_separator_is_refused_and_not_shown() {
+    for (url, cause) in [
+        ("postgres:///user:SECRET@host/db", "two slashes"),
+        ("postgres://host/db&password=SECRET", "separate"),
+        ("postgres://host/db password=SECRET", "separate"),
+        ("mysql://host;Password=SECRET", "separate"),
+        ("postgres://host/db?sslmode=require?password=SECRET", "separate"),
+        ("postgres://host/db?connect_timeout=5;password=SECRET", "separate"),
+    ] {
+        let shown = message(url);
+        assert!(shown.contains(cause) && !shown.contains("SECRET"), "{url}: {shown}");
+    }
+    assert!(StoreUrl::parse("file:///C:/Users/me@example/locks").is_ok());
+    assert!(StoreUrl::parse("s://host/db?ttl=5&password=SECRET").is_ok());
+}
+
 const SCHEMES: &str = "(postgres|mysql|mariadb|redis|rediss|cassandra|zookeeper|azure|memory|file|local)";
 
 proptest! {
