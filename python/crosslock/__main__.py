@@ -4,15 +4,12 @@ import signal
 import sys
 
 from . import _native
-from ._events import logger
 
 
 def main() -> int:
     # Python's handler only sets a flag, which nothing would look at until the command is over.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # The command reports a loss itself.
-    logger.disabled = True
     return _native.run_command(sys.argv[1:])
 
 

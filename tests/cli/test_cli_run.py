@@ -40,6 +40,20 @@ def test_dead_store_exits_69_whatever_the_busy_code_and_shows_no_password(cli):
     assert "hunter22" not in done.stderr
 
 
+def test_release_that_the_store_does_not_confirm_is_warned_of(on_every_delivery, open_store):
+    store = open_store("redis")
+
+    def check(cli):
+        silent = store.proxied()
+        run = cli.holding("--url", silent.url(ttl=30), cli.delivery)
+        silent.proxy.freeze()
+        done = cli.finish(run)
+        assert done.returncode == 0
+        assert done.stderr.count("has not confirmed the release") == 1
+
+    on_every_delivery(check)
+
+
 def test_bad_configuration_exits_78_and_names_the_cause(cli):
     def check(case):
         words, cause = case

@@ -6,6 +6,7 @@ mod failure;
 mod holders;
 mod output;
 mod run;
+mod warnings;
 
 use std::env::VarError;
 use std::ffi::OsString;
@@ -36,6 +37,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn act(Arguments { store, action }: Arguments) -> Outcome {
+    // The doctor has the same things to say as findings.
+    if !matches!(action, Action::Doctor) {
+        warnings::print_from_now_on();
+    }
     match action {
         Action::Run(options) => run::run(&connect(url(store)?)?, &options),
         Action::Status { json, name } => holders::status(&connect(url(store)?)?, name.as_deref(), json),

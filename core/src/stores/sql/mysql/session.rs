@@ -75,11 +75,8 @@ impl MySession {
 
     pub async fn rows(&mut self, statements: String) -> Result<Vec<MySqlRow>, Fault> {
         let rows = self.connection.fetch_all(AssertSqlSafe(statements)).await;
-        self.last_error = rows
-            .as_ref()
-            .err()
-            .and_then(sqlx::Error::as_database_error)
-            .map_or(0, error_number);
+        self.last_error =
+            rows.as_ref().err().and_then(sqlx::Error::as_database_error).map_or(0, error_number);
         rows.map_err(|error| fault(error, server_error))
     }
 
