@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -86,6 +87,16 @@ def test_command_dies_even_if_the_guardian_is_killed_with_the_wrapper(binary):
     os.kill(guardian_of(run), signal.SIGKILL)
     run.kill()
     wait_until(lambda: not survivors(pids))
+
+
+def test_killed_outer_run_leaves_the_inner_runs_guardian_to_end_the_inner_commands_children(binary):
+    script = "sleep 60 & echo $PPID $! >pids; wait"
+    outer = binary.start("run", "outer", "--", "crosslock", "run", "inner", sh=script)
+    inner, child = binary.pids()
+    # The outer guardian kills the inner wrapper's whole session.
+    assert os.getsid(guardian_of(SimpleNamespace(pid=inner))) != os.getsid(inner)
+    outer.kill()
+    wait_until(lambda: not survivors([inner, child]))
 
 
 def test_stopped_wrapper_has_its_command_killed_before_a_rival_starts(cli, open_store):

@@ -32,7 +32,6 @@ pub struct Guardian {
 impl Guardian {
     pub fn start() -> io::Result<Guardian> {
         let (line, far_end) = UnixStream::pair()?;
-        line.set_nonblocking(true)?;
         let (pid, line) = with_signals_blocked(|| match fork() {
             -1 => Err(io::Error::last_os_error()),
             0 => {
@@ -43,10 +42,11 @@ impl Guardian {
             }
             pid => Ok((pid, line)),
         })?;
-        // Out of reach of whatever kills or stops our whole group.
-        // SAFETY: the call takes no pointers.
-        unsafe { libc::setpgid(pid, pid) };
-        Ok(Guardian { pid, line })
+        let mut guardian = Guardian { pid, line };
+        // This byte says that it has left our session.
+        guardian.line.read_exact(&mut [0])?;
+        guardian.line.set_nonblocking(true)?;
+        Ok(guardian)
     }
 
     /// Has the command killed at this reading of [`uptime`], unless a later call moves it.
@@ -90,6 +90,12 @@ fn tell(mut line: &UnixStream, kind: u8, number: u64) -> io::Result<()> {
 }
 
 fn guard(mut line: UnixStream) {
+    // Out of reach of whatever kills or stops the parent's whole group or session, as an outer `run` does.
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::setsid() };
+    if line.write_all(&[0]).is_err() {
+        return;
+    }
     let (mut family, mut kill_at) = (None, Duration::MAX);
     loop {
         let time_left = if family.is_some() { kill_at.saturating_sub(uptime()) } else { Duration::MAX };
