@@ -47,7 +47,7 @@
         feature = "azure",
         feature = "redis"
     )),
-    allow(dead_code, unused_imports, unused_variables, unreachable_code)
+    allow(dead_code, unused_imports, unused_mut, unused_variables, unreachable_code)
 )]
 
 mod client;

@@ -189,6 +189,6 @@ def test_twenty_single_attempts_at_once_give_one_holder_and_no_error(store):
 
 
 def test_a_table_that_a_node_lists_but_cannot_use_yet_is_waited_for(relay, name):
-    trap = relay.trap("INSERT", error=NO_TABLE, forwards=False)
-    relay.store.connect().lock(name).acquire().release()
+    trap = relay.trap("INSERT", error=NO_TABLE, forwards=False, times=3)
+    relay.store.connect().lock(name, timeout=0).acquire().release()
     assert trap.times == 0

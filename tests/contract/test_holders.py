@@ -30,7 +30,7 @@ def test_holder_tells_what_the_store_knows(store, name):
 
 def test_holders_lists_what_is_held_under_the_prefix(store, name):
     client, observer = store.connect(), store.connect()
-    names = [name, f"{name}/child", "\U0001f512 ./" + "x" * 900]
+    names = [name, f"{name}/child", ("\U0001f512" if store.lists_emoji else "é") + " ./" + "x" * 900]
     with client.lock_all(names), store.connect(lock_prefix=f"other-{store.prefix}").lock(name):
         keys = {observer.holder(each).key for each in names}
         listed = observer.holders()

@@ -62,7 +62,7 @@ class PgBouncer(Server):
             "listen_addr": ",".join(self._hosts()),
             "listen_port": self.port,
             "unix_socket_dir": self.folder,
-            "auth_type": "scram-sha-256" if self.password else "trust",
+            "auth_type": "md5" if self.password else "trust",
             "auth_file": self._write("users.txt", " ".join(login) + "\n"),
             "admin_users": self.user,
             "max_client_conn": 1000,

@@ -78,7 +78,8 @@ class Postgres(Server):
 
     def _create(self) -> None:
         password = self._write("password", f"{self.password}\n")
-        login = [f"--username={NAME}", f"--pwfile={password}", "--auth=scram-sha-256"]
+        # SCRAM costs a debug build a fifth of a second per login. Users that tests create still get it.
+        login = [f"--username={NAME}", f"--pwfile={password}", "--auth=md5"]
         self._tool("initdb", *login, "--encoding=UTF8", "--locale=C.UTF-8")
 
     def _configure(self) -> Command:

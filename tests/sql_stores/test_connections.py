@@ -38,6 +38,23 @@ def test_five_hundred_holds_and_two_hundred_waiters_use_four_connections(store):
     rival.lock_all(names[::2], timeout=0).acquire().release()
 
 
+@pytest.mark.stores("postgres")
+def test_login_that_hashes_a_password_is_not_starved_by_waiters(account):
+    client, rival = account.connect(), account.connect()
+    wanted = [f"wanted-{number}" for number in range(200)]
+
+    async def fence_among_waiters():
+        async with rival.lock_all(wanted), client.lock("held") as held:
+            waiters = [asyncio.create_task(client.lock(name).acquire_async()) for name in wanted]
+            await asyncio.sleep(0.5)
+            # The first token needs a new connection.
+            assert await held.fencing_token() > 0
+            for waiter in waiters:
+                waiter.cancel()
+
+    asyncio.run(fence_among_waiters())
+
+
 @every_route
 def test_two_connections_are_enough_to_hold_wait_and_fence(store):
     route, rival = store.proxied(), store.connect()

@@ -27,6 +27,8 @@ class Kind:
     checks_password: bool = False
     # Names that differ only by case or accent may be one lock.
     folds_names: bool = False
+    # Its list of locks shows emoji as they are.
+    lists_emoji: bool = True
 
     @property
     def networked(self):
@@ -39,9 +41,12 @@ class Kind:
 
 
 _SQL = Kind("sql", ends_with_holder=True, checks_password=True, knows=())
-_POSTGRES = replace(_SQL, schemes=("postgres", "postgresql", "pgsql", "psql", "postgis"), knows=("host", "pid"))
+_POSTGRES = replace(
+    _SQL, schemes=("postgres", "postgresql", "pgsql", "psql", "postgis"), knows=("host", "pid")
+)
 _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
-_CASSANDRA = Kind("cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3)
+# A row gets a second more than the ttl, because the server counts from the start of the current one.
+_CASSANDRA = Kind("cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3, lateness=2)
 
 KINDS = {
     kind.name: kind
@@ -52,7 +57,7 @@ KINDS = {
         replace(_POSTGRES, name="pgbouncer", server="PGBOUNCER"),
         replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION"),
         replace(_SQL, name="mysql", schemes=_MYSQL_SCHEMES, server="MYSQL", folds_names=True),
-        replace(_SQL, name="mariadb", schemes=("mariadb",), server="MARIADB"),
+        replace(_SQL, name="mariadb", schemes=("mariadb",), server="MARIADB", lists_emoji=False),
         Kind("redis", ("redis", "rediss", "valkey", "valkeys", "unix", "sentinel"), "REDIS", leases=True),
         Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
         _CASSANDRA,

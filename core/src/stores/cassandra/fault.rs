@@ -23,6 +23,8 @@ pub(super) struct Fault {
 pub(super) enum Kind {
     /// The coordinator gave up, most often because of rivals. The next conditional write settles the outcome.
     TimedOut,
+    /// Some node has yet to learn of a new table.
+    TooEarly,
     /// The server answered with another error.
     Failed,
     /// No answer came, so the request may yet be carried out.
@@ -50,6 +52,7 @@ pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
         return (Fault::unanswered(Error::unreachable(cause)), true);
     };
     let failed = |error| Fault { kind: Kind::Failed, error };
+    let too_early = || Fault { kind: Kind::TooEarly, error: Error::unreachable(message) };
     match code {
         DbError::WriteTimeout { .. } | DbError::ReadTimeout { .. } | DbError::Other(CAS_WRITE_UNKNOWN) => {
             (Fault { kind: Kind::TimedOut, error: Error::unreachable(message) }, false)
@@ -69,8 +72,9 @@ pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
         DbError::Invalid
             if message.ends_with("does not exist") || message.starts_with("unconfigured table") =>
         {
-            (failed(Error::unreachable(message)), true)
+            (too_early(), true)
         }
+        _ if message.contains("INCOMPATIBLE_SCHEMA") => (too_early(), false),
         // The table may have been altered. A new connection looks at it again.
         DbError::Invalid => (failed(Error::refused(message)), true),
         // This node may be the one that is cut off from the rest.

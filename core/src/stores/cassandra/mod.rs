@@ -36,6 +36,8 @@ use crate::store_url::StoreUrl;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(20);
 /// Beyond this many timeouts in a row, the cause is more likely a sick replica than rivals.
 const MOST_TIMEOUTS: u32 = 4;
+/// The wait for a new table is part of one attempt, so that the first lock works with a timeout of zero too.
+const SCHEMA_POLL: Duration = Duration::from_millis(200);
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
     let options = Arc::new(Options::take_from(url, settings)?);
@@ -69,7 +71,12 @@ impl Cassandra {
 
     /// A quorum read, which sees every conditional write that has been acknowledged.
     async fn read(&self, name: &str) -> Result<Option<Row>> {
-        Ok(self.link().await?.ask(self.statements.read.clone(), vec![("name", text(name))]).await?.pop())
+        loop {
+            match self.link().await?.ask(self.statements.read.clone(), vec![("name", text(name))]).await {
+                Err(fault) if fault.kind == Kind::TooEarly => sleep_until(Moment::now() + SCHEMA_POLL).await,
+                rows => return Ok(rows?.pop()),
+            }
+        }
     }
 
     /// Whether a conditional write applied. It is repeated while rivals make it time out.
@@ -86,8 +93,12 @@ impl Cassandra {
     }
 }
 
-/// Waits before a conditional write is repeated, or fails if rivals are not what stopped it.
+/// Waits before a conditional write is repeated, or fails if neither rivals nor a new table stopped it.
 async fn back_off(fault: Fault, timeouts: &mut u32) -> Result<()> {
+    if fault.kind == Kind::TooEarly {
+        sleep_until(Moment::now() + SCHEMA_POLL).await;
+        return Ok(());
+    }
     if fault.kind != Kind::TimedOut || *timeouts == MOST_TIMEOUTS {
         return Err(fault.error);
     }

@@ -46,10 +46,14 @@ impl Flavour {
         }
     }
 
-    /// A name for the lock that the server lists as `filed`, unless that is a hash. It has `prefix` as given.
+    /// A name for the lock that the server lists as `filed`, unless that is a hash or garbled. It has `prefix` as given.
     pub fn listed_name(self, filed: &str, prefix: &str) -> Option<String> {
         let digits = filed.chars().rev().take_while(char::is_ascii_hexdigit).count();
         if digits >= 40 && (filed.starts_with(HASHED) || filed.chars().count() == LONGEST_CHARS) {
+            return None;
+        }
+        // That is how MariaDB lists a character of four bytes.
+        if self == Flavour::MariaDb && filed.contains("????") {
             return None;
         }
         let rest = filed.strip_prefix(&prefix.to_lowercase()).filter(|_| self == Flavour::MySql);
@@ -65,6 +69,12 @@ pub(super) fn literal(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::Flavour::{MariaDb, MySql};
+
+    #[test]
+    fn a_name_that_mariadb_garbles_is_listed_as_unknown() {
+        assert_eq!(MariaDb.listed_name("a????b", ""), None);
+        assert_eq!(MariaDb.listed_name("a?b", "").as_deref(), Some("a?b"));
+    }
 
     #[test]
     fn names_follow_laravels_rule_on_both_servers() {
