@@ -71,7 +71,7 @@ def main():
         parser.error(f"unknown store {min(unknown)!r}; use {', '.join(SETUPS)}")
     seed, size = arguments.seed, arguments.size
     stores = [*dict.fromkeys(arguments.stores)] or [
-        name for name in SETUPS if size == "full" or not SETUPS[name].is_variant
+        name for name in SETUPS if size == "full" or SETUPS[name].is_in_short_runs
     ]
 
     install(["faketime"])
@@ -84,6 +84,9 @@ def main():
             print(f"{store}: {'FAILED' if problems else 'passed'}\n{problems}", end="", flush=True)
             summaries[store] = summary
             failed += [store] * bool(problems)
+        # Leaving the block would terminate workers that are already exiting.
+        pool.close()
+        pool.join()
     print(f"\n{report.tables([summaries[store] for store in stores if summaries[store]])}")
     if failed:
         sys.exit(f'\nTo repeat: make faults SIZE={size} SEED={seed} STORES="{" ".join(failed)}"')

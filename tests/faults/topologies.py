@@ -27,8 +27,8 @@ class Setup:
     rest: float = 0.04
     # How many faults may be under way at once.
     lanes: int = 2
-    # A variant of another store, which the short run leaves out.
-    is_variant: bool = False
+    # Not the variants of other stores, nor a Cassandra ring, which takes a minute to form.
+    is_in_short_runs: bool = True
 
 
 def _restart(pick, *, drops=False, while_down=lambda: None, rejoin=None):
@@ -156,15 +156,15 @@ def _cassandra(cleanup, _):
 
 # By row of support/kinds.py, the slowest first, with the two Cassandra rings apart.
 SETUPS = {
-    "cassandra": Setup(_cassandra, grants=1000, rest=1.5),
+    "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False),
     "azure": Setup(_azure, grants=1000, rest=1.5, lanes=4),
     "zookeeper": Setup(_zookeeper),
     "postgres": Setup(_postgres),
     "mysql": Setup(_mysql(servers.MySQL)),
     "mariadb": Setup(_mysql(servers.MariaDB)),
     "pgbouncer": Setup(_pgbouncer(by_session=False)),
-    "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_variant=True),
-    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_variant=True),
+    "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_in_short_runs=False),
+    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False),
     "redis": Setup(_redis),
     "file": Setup(_files),
 }
