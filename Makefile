@@ -3,7 +3,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
 FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
 NODE_DRIVERS := tests/transaction_lock/node
-PYTEST_ARGS := --numprocesses 6 --dist worksteal
+PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
 .PHONY: demo dist test faults soak lint features build rust python python-package node
 

@@ -171,14 +171,20 @@ def test_hangup_stays_ignored_under_nohup(binary):
 
 
 def test_three_hosts_a_second_apart_run_a_short_job_once_with_min_hold(cli, open_store):
-    words = ["run", "--url", open_store("postgres").url(), "-n", "--min-hold", "5s", "job"]
+    # Each waits for its URL, so that an interpreter's start-up does not count towards the seconds.
+    url, gates = open_store("postgres").url(), [cli.folder / f"url-{host}" for host in range(3)]
+    for gate in gates:
+        os.mkfifo(gate)
+    words = ["-n", "--min-hold", "5s", "job"]
+    first, *later = [cli.start("run", "--url-file", gate, *words, sh="echo ran") for gate in gates]
+    gates = [gate.open("w") for gate in gates]
     elapsed = stopwatch()
-    first = cli.start(*words, sh="echo ran")
-    assert first.stdout.readline() == "ran\n"
-    later = []
-    for _ in range(2):
+    for gate in gates:
+        with gate:
+            gate.write(url)
+        if gate is gates[0]:
+            assert first.stdout.readline() == "ran\n"
         time.sleep(1)
-        later.append(cli.start(*words, sh="echo ran"))
     assert [(done.returncode, done.stdout) for done in map(cli.finish, later)] == [(75, "")] * 2
     assert cli.finish(first).returncode == 0
     assert elapsed() >= 5

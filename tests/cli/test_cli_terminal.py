@@ -21,8 +21,6 @@ def test_interactive_command_is_in_the_foreground_from_the_start(cli):
     script = "[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && echo $$ >pids; exec sleep 60"
     terminal = cli.on_terminal("crosslock", "run", "--min-hold", "1m", "job", "--", "sh", "-c", script)
     assert cli.pids() == [os.tcgetpgrp(terminal.device)]
-    # Until it sleeps it is still a shell, which can miss a signal as it starts a program.
-    wait_for_foreground(terminal, cli.pids()[0])
     terminal.type("\x03")
     assert terminal.exit_code() == 130
     assert cli.is_free("job")
@@ -73,7 +71,6 @@ def test_ctrl_c_also_stops_the_script_around_the_wrapper(cli, command):
     script = f"crosslock run job -- sh -c 'echo $$ >pids; exec {command}'; echo went-on"
     terminal = cli.on_terminal("sh", "-c", f"trap 'exit 42' INT; {script}")
     [pid] = cli.pids()
-    wait_until(lambda: process_state(pid) == "S")
     if command == "cat":
         wait_for_foreground(terminal, pid)
     terminal.type("\x03")

@@ -102,10 +102,13 @@ class Command:
         return self("run", "-n", name, "--", "true").returncode == 0
 
     def pids(self):
-        """Waits for a job to write the file `pids`."""
+        """Waits for a job to write the file `pids`, and to come to rest."""
         path = self.folder / "pids"
         text = wait_until(lambda: path.exists() and path.read_text())
-        return [int(pid) for pid in text.split()]
+        pids = [int(pid) for pid in text.split()]
+        # A shell mishandles a signal that comes just as it starts a program.
+        wait_until(lambda: not {"R", "D"} & set(map(process_state, pids)))
+        return pids
 
     def on_terminal(self, *words):
         return Terminal(self, words, self._cleanup)
