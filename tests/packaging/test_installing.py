@@ -84,8 +84,11 @@ def test_npm_installs_the_package_and_the_command(project, origin, tmp_path, wit
 def test_cargo_builds_a_program_on_the_library(project, origin, tmp_path):
     app = tmp_path / "app"
     project.run("cargo", "new", "--vcs=none", app, cwd=tmp_path)
-    # Its versions are the ones that are already compiled.
+    # With the same versions and profiles, the dependencies are already compiled.
     shutil.copy(project.source / "Cargo.lock", app)
+    workspace = (project.source / "Cargo.toml").read_text()
+    with (app / "Cargo.toml").open("a") as manifest:
+        manifest.write("\n" + workspace[workspace.index("[profile.") :])
     if origin == "git":
         project.run("cargo", "add", "crosslock", "--git", project.git_url, cwd=app)
     else:
