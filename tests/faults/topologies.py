@@ -82,7 +82,8 @@ def _azure(cleanup, _):
 
     def restart(strike):
         # Killed, the emulator would forget writes that it has acknowledged, which Azure does not.
-        with strike.on_server():
+        # Even stopped it ends every lease: it reads their ends back as text, and takes that for the past.
+        with strike.on_server(alone=True), strike.dropping():
             server.stop()
             server.start()
 
