@@ -27,6 +27,8 @@ class Window:
     name: str
     start: float
     length: float
+    # The dropped hold ended before its validity did, and the store stayed silent, so its holder never knew.
+    is_unreported: bool
 
 
 @dataclass
@@ -85,10 +87,11 @@ def _judge_overlap(history, verdict, earlier, later):
         return (hold.valid_until or start) - start
 
     hold, drop = min(excuses, key=lambda pair: (pair[0].outcome == "released", -pair[1].notice))
-    verdict.windows.append(Window(drop.kind, hold.name, start, length(hold)))
+    is_unreported, is_deaf = hold.outcome == "released", drop.notice >= history.ttl
+    verdict.windows.append(Window(drop.kind, hold.name, start, length(hold), is_unreported))
     if length(hold) > drop.notice + ROUND_TRIP:
         verdict.fail("window", start, f"{both}, and {hold.id} was valid for {length(hold):.3f} s more")
-    if hold.outcome == "released":
+    if is_unreported and not is_deaf:
         verdict.fail("silent-loss", hold.release, f"{both} after {drop.kind}, yet {hold.id} released cleanly")
 
 

@@ -26,6 +26,7 @@ def summarise(store, history, verdict, seconds):
         "Stale writes refused": sum(not write.accepted for write in history.writes),
         "Windows": len(verdict.windows),
         "Longest window, s": longest,
+        "Windows unreported": sum(window.is_unreported for window in verdict.windows),
         "Recovery, s": verdict.recovery,
         "Run time, s": round(seconds),
         "**Faults**": hits.total(),

@@ -1,4 +1,4 @@
-"""The checker, on histories that are written by hand."""
+"""The checker, on small made-up histories."""
 
 from xml.etree import ElementTree
 
@@ -76,7 +76,7 @@ def test_a_grant_that_a_paused_client_records_late_and_finds_lost_is_no_overlap(
 def test_an_overlap_after_the_store_dropped_the_lock_is_a_window_and_is_measured(whose):
     verdict = checker.check(history_of(lost(A, 1, 3.5), clean(B, 2.25, 2.5), drops=[reset(**whose)]))
     assert verdict.violations == []
-    assert verdict.windows == [checker.Window("reset", "job", 2.25, 1.25)]
+    assert verdict.windows == [checker.Window("reset", "job", 2.25, 1.25, is_unreported=False)]
 
 
 def test_the_dropped_hold_can_be_the_one_that_was_recorded_second():
@@ -108,6 +108,12 @@ def test_a_window_may_not_outlast_the_time_to_notice():
 
 def test_a_dropped_hold_that_had_a_rival_may_not_release_cleanly():
     assert broken(clean(A, 1, 3), clean(B, 2.5, 4), drops=[reset()]) == {"silent-loss"}
+
+
+def test_a_clean_release_of_a_holder_that_could_hear_nothing_is_counted_as_unreported():
+    failover = Drop("promote silently", 2, 2.1, notice=TTL)
+    verdict = checker.check(history_of(clean(A, 1, 3), clean(B, 2.5, 4), drops=[failover]))
+    assert (verdict.broken_rules, [window.is_unreported for window in verdict.windows]) == (set(), [True])
 
 
 def test_a_hold_that_was_released_by_force_may_not_release_cleanly():
