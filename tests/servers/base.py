@@ -34,7 +34,28 @@ MARKER = ".crosslock-server"
 START_TIMEOUT = 240.0
 
 
-class Server:
+class Startable:
+    """`with` starts it, and closes it afterwards, also if the start fails."""
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+class Server(Startable):
     """A throwaway server. `with` starts it, and afterwards stops it and deletes its data.
 
     `settings` are in the server's own terms and override the defaults. They are read at each
@@ -59,17 +80,6 @@ class Server:
         (self.folder / MARKER).touch()
         self._created = False
         self._provisioned = False
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def url(self) -> str:

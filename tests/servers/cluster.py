@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from .base import Server, share_certificate
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from .base import Server, Startable, share_certificate
 
 Node = TypeVar("Node", bound=Server)
 
 HOSTS = ("127.0.0.1", "127.0.0.2", "127.0.0.3")
 
 
-class Cluster(Generic[Node]):
+class Cluster(Startable, Generic[Node]):
     """`with` starts every node. Each of `nodes` can then be killed and started alone."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
@@ -26,17 +23,6 @@ class Cluster(Generic[Node]):
             node.password = first.password
             if node.tls:
                 share_certificate(first, node)
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def url(self) -> str:
