@@ -32,7 +32,8 @@ def run(store, seed, goal, folder, imitation=None):
         flags = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="crosslock-", dir="/tmp")))
         topology = setup.start(cleanup, flags)
         topology.url = urls.with_options(topology.url, ttl=kind.short_ttl, **kind.options)
-        cleanup.enter_context(FencedResource(flags / "resource", history.writes.append))
+        writes = []
+        cleanup.enter_context(FencedResource(flags / "resource", writes.append))
 
         def make_plan(label, url):
             tasks = plan.contend(Random(f"{seed}/{store}/{label}"), history.ttl, setup.rest)
@@ -43,7 +44,7 @@ def run(store, seed, goal, folder, imitation=None):
             cleanup.enter_context(Client(f"{language}-{number}", language, topology, folder, make_plan))
             for number, language in enumerate(languages, 1)
         ]
-        stage = Stage(kind, topology, clients, history)
+        stage = Stage(kind, topology, clients, history, writes)
         faults = strikes.of_clients(kind) | topology.faults
         faults = {name: faults[name] for name in goal.kinds or faults}
         for client in clients:

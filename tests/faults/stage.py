@@ -9,8 +9,10 @@ from .plan import LONG_NAMES
 
 
 class Stage:
-    def __init__(self, kind, topology, clients, history):
+    def __init__(self, kind, topology, clients, history, writes):
+        """`writes` is the list to which the fenced resource keeps adding."""
         self.kind, self.topology, self.clients, self.history = kind, topology, clients, history
+        self._writes = writes
         # The way to the store without a proxy.
         self.direct_url = topology.url
         self.lock = threading.RLock()
@@ -20,6 +22,8 @@ class Stage:
 
     def catch_up(self):
         with self.lock:
+            # A client records its grant before it writes, so in this order no write comes without its grant.
+            self.history.writes += self._writes[len(self.history.writes) :]
             for client in self.clients:
                 for line in client.new_events():
                     self.history.add(line)

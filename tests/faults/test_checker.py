@@ -1,11 +1,13 @@
 """The checker, on small made-up histories."""
 
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from . import checker, timeline
 from .history import Drop, Fault, History, Write
+from .stage import Stage
 
 TTL = 6
 A, B, C = "rust-1.1.0.0", "node-2.1.0.0", "python-3.1.0.0"
@@ -186,3 +188,20 @@ def test_the_timeline_shows_holders_tokens_faults_and_violations():
     texts = {element.text for element in picture.findall("{*}text")}
     assert {"a & b", "rust-1 #41", "node-2 #42", "pause holder"} <= texts
     assert f"overlap: {A} and {B} both held job for 10.000 s" in texts
+
+
+def test_a_run_under_way_shows_no_write_before_its_grant():
+    asked, granted = hold(A, 1)
+    writes, unread = [], [[asked], [granted]]
+
+    def new_events():
+        # The grant and its write come just after this look at the client's record.
+        writes[:] = [Write(1.1, A, accepted=True)]
+        return unread.pop(0)
+
+    client, topology = SimpleNamespace(new_events=new_events), SimpleNamespace(url="")
+    stage = Stage(None, topology, [client], History(ttl=TTL), writes)
+    assert checker.check(stage.catch_up()).violations == []
+    assert stage.history.writes == []
+    assert checker.check(stage.catch_up()).violations == []
+    assert stage.history.writes == writes
