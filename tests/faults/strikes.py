@@ -146,6 +146,8 @@ def _delay(way, strike):
         time.sleep(0.7 * strike.ttl)
         strike.fault.hit = client.network(f"count bytes {way}") > passed
         client.network("heal")
+        # What the proxy has already read keeps its delay, so the fault lasts until that has arrived.
+        time.sleep(delay)
 
 
 def _trap(command, strike):
