@@ -6,6 +6,7 @@ from functools import partial
 
 import crosslock
 
+from .checker import ROUND_TRIP
 from .history import Drop, Fault
 from .plan import LONG_NAMES
 
@@ -21,7 +22,7 @@ class Strike:
         self.stage, self.kind, self.dice = stage, kind, dice
         self.ttl = stage.history.ttl
         self.fault = None
-        self._heard_by = 0
+        self._time_to_hear = 0
 
     def duration(self):
         """Half are survivable, and half outlast a lease."""
@@ -34,7 +35,8 @@ class Strike:
         self.fault.end = time.monotonic()
         self.stage.history.faults.append(self.fault)
         # A pause or a silence now would keep a holder from hearing that its lock was dropped.
-        time.sleep(max(0, self._heard_by - self.fault.end))
+        # Its time runs from here, because a server that is down tells it nothing.
+        time.sleep(self._time_to_hear)
 
     @contextlib.contextmanager
     def on_client(self, role=None):
@@ -60,7 +62,7 @@ class Strike:
         yield drop
         drop.end = time.monotonic()
         self.stage.history.drops.append(drop)
-        self._heard_by = drop.end + drop.notice
+        self._time_to_hear = drop.notice + ROUND_TRIP
 
     def breaking_connections(self, client):
         return self.dropping(client) if self.stage.kind.sql else contextlib.nullcontext()
