@@ -173,7 +173,7 @@ def _force_release(strike):
         # Its holder may have changed by now, which `force_release` refuses.
         with crosslock.connect(stage.direct_url) as operator, contextlib.suppress(crosslock.StoreError):
             holder = operator.holder(names[0]) if names else None
-            if holder and holder.metadata.startswith(f"{client.name}."):
+            if holder and (holder.metadata or "").startswith(f"{client.name}."):
                 with strike.dropping(client) as drop:
                     strike.fault.hit = bool(operator.force_release(names[0], holder.id))
                     drop.hold = holder.metadata if strike.fault.hit else "nobody"
