@@ -111,7 +111,12 @@ class Client:
                 Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
             end(process)
 
+    def require_alive(self):
+        if (code := self.process.poll()) is not None:
+            raise ChildProcessError(f"{self.name} exited with {code}:\n{self.log()}")
+
     def freeze(self):
+        self.require_alive()
         self.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 

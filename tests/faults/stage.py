@@ -37,8 +37,7 @@ class Stage:
         sockets = far_ports()
         with self.lock:
             for client in set(self.clients) - self._reserved:
-                if (code := client.process.poll()) is not None:
-                    raise ChildProcessError(f"{client.name} exited with {code}:\n{client.log()}")
+                client.require_alive()
                 if ports := client.ports_past_the_proxies(sockets):
                     self.surprise(f"{client.name} went round its proxies, to the ports {ports}")
 

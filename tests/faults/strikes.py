@@ -81,6 +81,8 @@ class Strike:
 def kill(role, strike, for_good=False):
     with strike.on_client(role) as client:
         with strike.stage.lock:
+            # Replacing a client that has crashed would hide the crash.
+            client.require_alive()
             client.kill()
             strike.fault.hit = strike.stage.has_role(client, role)
             strike.stage.history.bury(client.name)
