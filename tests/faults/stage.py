@@ -65,7 +65,10 @@ class Stage:
     def has_role(self, client, role):
         holds = self.open_holds(client)
         if role == "holder":
-            return any(h.name in LONG_NAMES and h.valid_until and not (h.lost or h.release) for h in holds)
+            # A client that is paused, or just resumed, has yet to record that its hold has lapsed.
+            recent = time.monotonic() - self.history.ttl
+            checked = [h for h in holds if h.valid_until and h.valid_until > recent]
+            return any(h.name in LONG_NAMES and not (h.lost or h.release) for h in checked)
         if role == "waiter":
             return bool(holds) and not any(hold.granted for hold in holds)
         return bool(holds)
