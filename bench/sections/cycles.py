@@ -40,8 +40,9 @@ def _race(
         return float(contender.ask(seconds))
 
     with contextlib.ExitStack() as running:
-        workers = {label: running.enter_context(contender) for label, contender in contenders.items()}
-        for each in workers.values():
+        workers = {}
+        for label, contender in contenders.items():
+            each = workers[label] = running.enter_context(contender)
             each.ask(0)
             each.ask(seconds * SLOW_STARTERS.get(bench.store, 1))
         rounds = {label: partial(one_round, each) for label, each in workers.items()}

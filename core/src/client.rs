@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwapOption;
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use crate::engine::{Engine, Target};
@@ -61,7 +62,7 @@ impl Client {
                 engine.close().await;
                 drop(done);
             });
-            process.confine(async { Ok(is_done.await) })
+            process.confine(is_done.map(Ok))
         });
         async move {
             if let Some(closing) = closing {

@@ -75,7 +75,7 @@ impl Held {
             .hold
             .get()
             .cloned()
-            .map(|hold| hold.engine.process.confine(async move { Ok(hold.ended().await) }));
+            .map(|hold| hold.engine.process.confine(Box::pin(async move { Ok(hold.ended().await) })));
         async move {
             match ended {
                 Some(ended) => ended.await.unwrap_or(true),
@@ -135,9 +135,9 @@ impl Held {
     pub fn release(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let release = match self.released.swap(true, Ordering::Relaxed) {
             true => Ok(None),
-            false => {
-                self.hold().map(|hold| hold.finish().map(|outcome| hold.engine.process.confine(outcome)))
-            }
+            false => self
+                .hold()
+                .map(|hold| hold.finish().map(|outcome| hold.engine.process.confine(Box::pin(outcome)))),
         };
         async move {
             match release? {

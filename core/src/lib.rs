@@ -74,6 +74,7 @@ mod store;
 mod store_url;
 mod stores;
 mod sync;
+mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "zookeeper")]

@@ -1,22 +1,24 @@
 //! The one background runtime of a process. A forked child gets its own, and leaks its parent's.
 
 use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 
+use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::exit::{self, Releases};
 use crate::keeper::Schedule;
+use crate::task;
 
 /// Not a mutex or a `Once`: a fork could copy either in its locked state.
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 
 pub(crate) struct Process {
     pub runtime: Handle,
+    pub id: u32,
     pub schedule: Schedule,
     pub releases: Releases,
 }
@@ -51,7 +53,12 @@ impl Process {
     }
 
     pub fn on(runtime: Handle) -> &'static Process {
-        let process = Process { runtime, schedule: Schedule::default(), releases: Releases::default() };
+        let process = Process {
+            runtime,
+            id: std::process::id(),
+            schedule: Schedule::default(),
+            releases: Releases::default(),
+        };
         let process: &'static Process = Box::leak(Box::new(process));
         process.runtime.spawn(process.schedule.run());
         process
@@ -74,16 +81,7 @@ impl Process {
     /// Runs `work` here up to its first wait, and the rest in the background.
     /// Work that needs no wait, like an uncontended file lock, thus never changes threads.
     pub fn start(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let mut work = Box::pin(work);
-        let thread_is_ending = Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed());
-        if !thread_is_ending {
-            let _context = self.runtime.enter();
-            let first_step = || work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-            if !matches!(catch_unwind(AssertUnwindSafe(first_step)), Ok(Poll::Pending)) {
-                return;
-            }
-        }
-        self.runtime.spawn(work);
+        task::start(&self.runtime, work);
     }
 
     /// Starts `work`, and gives its result to any executor. Dropping the returned future drops the work.
@@ -102,19 +100,18 @@ impl Process {
                 result = work => drop(sender.send(result)),
             }
         });
-        self.confine(async {
-            receiver.await.unwrap_or_else(|_| Err(Error::refused("a bug in crosslock panicked")))
-        })
+        let panicked = |_| Err(Error::refused("a bug in crosslock panicked"));
+        self.confine(receiver.map(move |result| result.unwrap_or_else(panicked)))
     }
 
     /// Makes `work` fail, untouched, if it is carried into a forked child.
     pub fn confine<T, W>(&'static self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
     where
-        W: Future<Output = Result<T>> + Send,
+        W: Future<Output = Result<T>> + Send + Unpin,
     {
-        let mut work = Confined::new(self, Box::pin(work));
+        let mut work = Confined::new(self, work);
         std::future::poll_fn(move |context| match work.get_mut() {
-            Some(work) => work.as_mut().poll(context),
+            Some(work) => work.poll_unpin(context),
             None => Poll::Ready(Err(Error::refused("this call began in the parent of a forked process"))),
         })
     }

@@ -6,6 +6,7 @@ use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
 use crate::inspect::Holder;
+use crate::process::Process;
 use crate::store::Request;
 
 /// How every stamp begins, which tells it from other programs' data.
@@ -38,7 +39,7 @@ impl Stamp {
             token: unique_token(),
             name: request.name.to_string(),
             host: host_name().into(),
-            pid: std::process::id(),
+            pid: Process::running().map_or_else(std::process::id, |process| process.id),
             since_ms: unix_time().as_millis() as u64,
             ttl_ms: request.ttl.as_millis() as u64,
             metadata: request.metadata.as_deref().map(String::from),

@@ -1,7 +1,7 @@
 /** Publishes the core's events on diagnostics channels, and its warnings as process warnings. */
 import { channel } from "node:diagnostics_channel";
 import { debuglog } from "node:util";
-import type { Inbox } from "./native";
+import { type Inbox, native } from "./native";
 
 /** The message on `crosslock:acquired` and `crosslock:timed_out`. */
 export interface WaitEvent {
@@ -28,13 +28,13 @@ export function noticeSubscribers(inbox: Inbox): void {
   const wanted = debug.enabled || channels.some((each) => each.hasSubscribers);
   if (wanted !== listening) {
     listening = wanted;
-    inbox.listen(wanted);
+    native.listen(inbox, wanted);
   }
 }
 
 /** @internal */
 export function publishEvents(inbox: Inbox): void {
-  const events = inbox.takeEvents();
+  const events = native.takeEvents(inbox);
   if (events === null) return;
   for (const { message, warn, event, ...fields } of events) {
     if (warn) process.emitWarning(message, "CrosslockWarning");

@@ -7,7 +7,8 @@ export type Handle<Kind extends string> = { readonly [kind]: Kind };
 /** A client, or for the default store the value of `CROSSLOCK_URL`. */
 export type Store = Handle<"client"> | string | undefined;
 
-export type Pending = { pending: number };
+/** The number of an operation that has to wait. No result is a bare number. */
+export type Pending = number;
 export type Operation<T> = T | Pending;
 
 export type Grant = [id: number, ttlMs: number, slot: number | null];
@@ -40,16 +41,15 @@ export interface NativeEvent {
   heldMs?: number;
 }
 
-export interface Inbox {
-  poll(id: number): Operation<unknown>;
-  takeWoken(): number[];
-  takeEvents(): NativeEvent[] | null;
-  listen(listens: boolean): void;
-  keepAlive(alive: boolean): void;
-}
+export type Inbox = Handle<"inbox">;
 
 interface Addon {
-  Inbox: new (onRing: () => void) => Inbox;
+  openInbox(onRing: () => void): Inbox;
+  poll(inbox: Inbox, id: Pending): Operation<unknown>;
+  takeWoken(inbox: Inbox): Pending[];
+  takeEvents(inbox: Inbox): NativeEvent[] | null;
+  listen(inbox: Inbox, listens: boolean): void;
+  keepAlive(inbox: Inbox, alive: boolean): void;
   cancel(id: number): void;
   exit(): void;
   runCommand(words: string[]): number;
@@ -108,7 +108,7 @@ interface Addon {
   addSet(steps: Handle<"transaction">, path: string, data: Buffer, version: number | undefined): void;
   addDelete(steps: Handle<"transaction">, path: string, version: number | undefined, children: boolean): void;
   addRequire(steps: Handle<"transaction">, id: number): void;
-  guardVersion(steps: Handle<"transaction">, path: string, onlyIfWriting: boolean): Operation<number>;
+  guardVersion(steps: Handle<"transaction">, path: string, onlyIfWriting: boolean): Operation<[number]>;
   commit(steps: Handle<"transaction">): Operation<string[]>;
   commitAttempt(steps: Handle<"transaction">, attempt: number, attempts: number): Operation<boolean>;
 

@@ -16,8 +16,8 @@ const polls = new Map<number, () => void>();
 let awaited = 0;
 let turnEndsAt = 0;
 
-const inbox = new native.Inbox(() => {
-  for (const id of inbox.takeWoken()) polls.get(id)?.();
+const inbox = native.openInbox(() => {
+  for (const id of native.takeWoken(inbox)) polls.get(id)?.();
   publishEvents(inbox);
 });
 
@@ -25,16 +25,16 @@ const inbox = new native.Inbox(() => {
 if (process.platform === "win32" && isMainThread) process.on("exit", () => native.exit());
 
 function isPending(result: unknown): result is Pending {
-  return typeof result === "object" && result !== null && "pending" in result;
+  return typeof result === "number";
 }
 
 /** Polls until the operation ends. An abort drops it, and with it any grant that was on its way. */
-function completion<T>({ pending: id }: Pending, keepsAlive: boolean, signal?: AbortSignal): Promise<T> {
+function completion<T>(id: Pending, keepsAlive: boolean, signal?: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     const end = <Value>(settle: (value: Value) => void, value: Value): void => {
       polls.delete(id);
       ignoreSignal?.();
-      if (keepsAlive && --awaited === 0) inbox.keepAlive(false);
+      if (keepsAlive && --awaited === 0) native.keepAlive(inbox, false);
       settle(value);
     };
     const abort = (): void => {
@@ -47,14 +47,14 @@ function completion<T>({ pending: id }: Pending, keepsAlive: boolean, signal?: A
         return;
       }
       try {
-        const result = inbox.poll(id);
+        const result = native.poll(inbox, id);
         if (!isPending(result)) end(resolve, result as T);
       } catch (thrown) {
         end(reject, thrown);
       }
     };
     const ignoreSignal = signal && whenAborted(signal, abort);
-    if (keepsAlive && awaited++ === 0) inbox.keepAlive(true);
+    if (keepsAlive && awaited++ === 0) native.keepAlive(inbox, true);
     polls.set(id, poll);
     poll();
   });

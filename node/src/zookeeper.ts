@@ -86,7 +86,8 @@ export class ZooKeeperTransaction {
    */
   async guardVersion(path: string, options?: { onlyIfWriting?: boolean }): Promise<number> {
     const { onlyIfWriting = false } = check.options(options, { onlyIfWriting: check.flag });
-    return await perform(() => native.guardVersion(this.#handle, nodePath(path), onlyIfWriting));
+    const [version] = await perform(() => native.guardVersion(this.#handle, nodePath(path), onlyIfWriting));
+    return version;
   }
 
   /**

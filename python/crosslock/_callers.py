@@ -36,6 +36,10 @@ class Caller:
         if inherited and inherited.thread == thread:
             self._outer = inherited._outer if inherited.task else inherited
 
+    def may_hold(self) -> bool:
+        """False for most callers, who need no closer look."""
+        return bool(self.claims or (self._outer and self._outer.claims))
+
     def holds(self, claim: Claim) -> bool:
         hold = self.claims.get(claim)
         return bool(hold and hold.still_has(claim[1])) or bool(self._outer and self._outer.holds(claim))

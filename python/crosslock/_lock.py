@@ -120,11 +120,13 @@ class Lock(Generic[H, A]):
         return self._request.acquire(once)
 
     def _acquire(self, once: bool, exit: _native.BlockExit | None) -> Any:
-        self._refuse_cancel_on_loss()
+        if self._cancel_on_loss:
+            self._refuse_cancel_on_loss()
         operation, caller, held = self._begin(once), _callers.current(), None
         try:
             if not operation.poll():
-                self._refuse_self_deadlock(once, _blocked_with(caller))
+                if caller.task or caller.may_hold():
+                    self._refuse_self_deadlock(once, _blocked_with(caller))
                 _process.acquisitions.add(operation)
                 block(operation)
                 _process.acquisitions.discard(operation)
@@ -143,7 +145,8 @@ class Lock(Generic[H, A]):
         operation, caller, held = self._begin(once), _callers.current(), None
         try:
             if not operation.poll():
-                self._refuse_self_deadlock(once, (caller,))
+                if caller.may_hold():
+                    self._refuse_self_deadlock(once, (caller,))
                 await suspend(operation)
             if hold := operation.result():
                 held = (AsyncHeldAll if self._kind == "lock_all" else AsyncHeld)(hold, self._cancel_on_loss)

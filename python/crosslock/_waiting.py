@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import time
 from typing import TYPE_CHECKING, TypeVar
 
@@ -45,7 +46,9 @@ async def wait_async(operation: _native.Operation[T]) -> T:
 
 def block(operation: _native.Operation[object], timeout: float = math.inf) -> bool:
     """Whether the operation is done within `timeout`."""
-    listener = _listeners.of_hub()
+    listener = _listeners.of_hub() if "gevent" in sys.modules else None
+    if not listener and timeout == math.inf and operation.block(_SLICE_SECONDS):
+        return True
     deadline = time.monotonic() + timeout
     while True:
         seconds = max(0, min(_SLICE_SECONDS, deadline - time.monotonic()))

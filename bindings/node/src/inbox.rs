@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
-use napi::bindgen_prelude::{Function, Unknown};
+use napi::bindgen_prelude::{External, Function, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status};
 use napi_derive::napi;
@@ -53,56 +53,54 @@ impl Wake for OperationWaker {
 }
 
 /// One per loaded copy of the package. A thread has several when a test runner resets its modules.
-#[napi]
-pub struct Inbox(Arc<Mailbox>);
+///
+/// A handle and not a class: napi's checks on a method's `this` cost more than any of these calls.
+type Inbox = External<Arc<Mailbox>>;
 
-#[napi]
-impl Inbox {
-    #[napi(constructor, catch_unwind)]
-    pub fn new(env: Env, on_ring: Function<(), Unknown<'static>>) -> napi::Result<Self> {
-        let bell = on_ring.build_threadsafe_function().weak::<true>().build()?;
-        let mailbox = Arc::new(Mailbox(Mutex::new(Notes { bell: Some(bell), ..Notes::default() })));
-        // Hooks run in reverse order, so this one precedes the hook with which Node frees the bell.
-        env.add_env_cleanup_hook(mailbox.clone(), |mailbox| {
-            events::leave(&mailbox);
-            *mailbox.notes() = Notes::default();
-            drop(std::panic::catch_unwind(thread::end));
-        })?;
-        events::join(mailbox.clone());
-        Ok(Inbox(mailbox))
-    }
+#[napi(catch_unwind)]
+pub fn open_inbox(env: Env, on_ring: Function<(), Unknown<'static>>) -> napi::Result<Inbox> {
+    let bell = on_ring.build_threadsafe_function().weak::<true>().build()?;
+    let mailbox = Arc::new(Mailbox(Mutex::new(Notes { bell: Some(bell), ..Notes::default() })));
+    // Hooks run in reverse order, so this one precedes the hook with which Node frees the bell.
+    env.add_env_cleanup_hook(mailbox.clone(), |mailbox| {
+        events::leave(&mailbox);
+        *mailbox.notes() = Notes::default();
+        drop(std::panic::catch_unwind(thread::end));
+    })?;
+    events::join(mailbox.clone());
+    Ok(External::new(mailbox))
+}
 
-    /// Polls a pending operation, which rings this inbox when it is worth polling again.
-    #[napi(catch_unwind)]
-    pub fn poll(&self, id: i64) -> napi::Result<Operation> {
-        Operation::resume(id, &Waker::from(Arc::new(OperationWaker(self.0.clone(), id))))
-    }
+/// Polls a pending operation, which rings `inbox` when it is worth polling again.
+#[napi(catch_unwind)]
+pub fn poll(inbox: &Inbox, id: i64) -> napi::Result<Operation> {
+    Operation::resume(id, &Waker::from(Arc::new(OperationWaker(Arc::clone(inbox), id))))
+}
 
-    #[napi(catch_unwind)]
-    pub fn take_woken(&self) -> Vec<i64> {
-        let mut notes = self.0.notes();
-        notes.has_rung = false;
-        std::mem::take(&mut notes.woken)
-    }
+#[napi(catch_unwind)]
+pub fn take_woken(inbox: &Inbox) -> Vec<i64> {
+    let mut notes = inbox.notes();
+    notes.has_rung = false;
+    std::mem::take(&mut notes.woken)
+}
 
-    #[napi(catch_unwind)]
-    pub fn take_events(&self) -> Option<Vec<Event>> {
-        Some(std::mem::take(&mut self.0.notes().events)).filter(|events| !events.is_empty())
-    }
+#[napi(catch_unwind)]
+pub fn take_events(inbox: &Inbox) -> Option<Vec<Event>> {
+    Some(std::mem::take(&mut inbox.notes().events)).filter(|events| !events.is_empty())
+}
 
-    /// Whether to get every event, rather than warnings alone.
-    #[napi(catch_unwind)]
-    pub fn listen(&self, listens: bool) {
-        events::listen(&self.0, listens);
-    }
+/// Whether to get every event, rather than warnings alone.
+#[napi(catch_unwind)]
+pub fn listen(inbox: &Inbox, listens: bool) {
+    events::listen(inbox, listens);
+}
 
-    #[napi(catch_unwind)]
-    #[allow(deprecated, reason = "napi has no other way to change this after creation")]
-    pub fn keep_alive(&self, env: Env, alive: bool) -> napi::Result<()> {
-        match &mut self.0.notes().bell {
-            Some(bell) if alive => bell.refer(&env),
-            Some(bell) => bell.unref(&env),
-            None => Ok(()),
-        }
+#[napi(catch_unwind)]
+#[allow(deprecated, reason = "napi has no other way to change this after creation")]
+pub fn keep_alive(env: Env, inbox: &Inbox, alive: bool) -> napi::Result<()> {
+    match &mut inbox.notes().bell {
+        Some(bell) if alive => bell.refer(&env),
+        Some(bell) => bell.unref(&env),
+        None => Ok(()),
     }
 }

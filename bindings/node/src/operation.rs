@@ -16,15 +16,11 @@ use crate::thread::{self, Id};
 type Delivery = Box<dyn FnOnce(&Env) -> napi::Result<sys::napi_value>>;
 pub type Work = Pin<Box<dyn Future<Output = Delivery>>>;
 
-/// Gives JavaScript its result if there is one already, and otherwise a [`Pending`] to wait on.
+/// Gives JavaScript its result if there is one already, and otherwise a number to wait on.
+/// So no result is a bare number.
 pub enum Operation {
     Ready(Delivery),
     Pending(Id),
-}
-
-#[napi(object, object_from_js = false)]
-pub struct Pending {
-    pub pending: i64,
 }
 
 impl Operation {
@@ -60,7 +56,7 @@ impl ToNapiValue for Operation {
         let env = Env::from_raw(env);
         match operation {
             Operation::Ready(delivery) => delivery(&env),
-            Operation::Pending(pending) => Outcome(Ok(Pending { pending })).deliver(&env),
+            Operation::Pending(id) => Outcome(Ok(id)).deliver(&env),
         }
     }
 }

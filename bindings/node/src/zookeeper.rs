@@ -79,7 +79,8 @@ pub fn add_require(transaction: &External<Transaction>, id: i64) -> napi::Result
 
 #[napi(catch_unwind)]
 pub fn guard_version(transaction: &External<Transaction>, path: String, only_if_writing: bool) -> Operation {
-    Operation::start(transaction.guard_version(&path, only_if_writing))
+    let version = transaction.guard_version(&path, only_if_writing);
+    Operation::start(async { Ok([version.await?]) })
 }
 
 #[napi(catch_unwind)]

@@ -60,7 +60,10 @@ impl Bell {
         }
         keys.push(key);
         drop(keys);
-        self.0.rung.notify_one();
+        // Signalling is a system call even if nobody waits.
+        if self.0.pipe.is_none() {
+            self.0.rung.notify_one();
+        }
     }
 
     /// Blocks, without the GIL, until there is a key to take or `seconds` have passed.

@@ -28,6 +28,8 @@ use crate::store_url::StoreUrl;
 
 /// More than the longest stamp, with every byte of its name and metadata escaped.
 const MAX_STAMP_BYTES: u64 = 64 * 1024;
+/// A waiter's first polls come at every tick of the timer, which is a millisecond. Most waits end within these.
+const QUICK_POLLS: u8 = 32;
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
     let folder = folder_of(url)?;
@@ -136,6 +138,7 @@ impl Store for Folder {
             folder: self,
             request: request.clone(),
             file: None,
+            quick_polls: QUICK_POLLS,
         })
     }
 
@@ -203,6 +206,7 @@ struct FileClaim {
     path: PathBuf,
     request: Request,
     file: Option<LockFile>,
+    quick_polls: u8,
 }
 
 #[async_trait]
@@ -214,6 +218,12 @@ impl Claim for FileClaim {
             self.file = self.folder.creating_if_missing(&self.path, take)?;
         }
         Ok(self.file.as_ref().map(|_| Moment::now()))
+    }
+
+    async fn wait(&mut self, _limit: Duration) {
+        let Some(left) = self.quick_polls.checked_sub(1) else { return std::future::pending().await };
+        self.quick_polls = left;
+        tokio::time::sleep(Duration::from_nanos(1)).await;
     }
 
     async fn confirm(&mut self) -> Result<Option<Moment>> {

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
 
 use super::Server;
 use super::books::{Books, Ending};
@@ -18,6 +19,10 @@ use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::store::Key;
 use crate::sync::locked;
+use crate::task;
+
+/// Resolves when a link's driver has ended.
+type Closed = oneshot::Receiver<()>;
 
 pub(super) struct Pool {
     server: Server,
@@ -27,7 +32,7 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct State {
-    links: Vec<(Arc<Link>, JoinHandle<()>)>,
+    links: Vec<(Arc<Link>, Closed)>,
     /// The waiters that would like to queue on the server, in order of asking.
     line: BTreeSet<u64>,
     last_turn: u64,
@@ -143,8 +148,10 @@ impl Pool {
         let (fit, link) = open.chain(new).filter(|(fit, _)| will_do(fit)).min_by_key(|(fit, _)| *fit)?;
         let link = link.cloned().unwrap_or_else(|| {
             let link = Arc::<Link>::default();
-            let driver = tokio::spawn(drive(link.clone(), self.server.clone(), Arc::downgrade(self)));
-            state.links.push((link.clone(), driver));
+            let driver = drive(link.clone(), self.server.clone(), Arc::downgrade(self));
+            let (close, closed) = oneshot::channel();
+            task::spawn(driver.map(|()| drop(close)));
+            state.links.push((link.clone(), closed));
             link
         });
         Some((fit, link))
@@ -173,7 +180,7 @@ impl Pool {
         }
     }
 
-    fn end_all(&self) -> Vec<JoinHandle<()>> {
+    fn end_all(&self) -> Vec<Closed> {
         let mut state = locked(&self.state);
         state.is_closed = true;
         let links = std::mem::take(&mut state.links);
