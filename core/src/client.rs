@@ -8,10 +8,11 @@ use arc_swap::ArcSwapOption;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
+use crate::blocking::block_on;
 use crate::engine::{Engine, Target};
 use crate::error::{Error, Result};
 use crate::lock::{Lock, OneName};
-use crate::process::{Confined, Process, block_on};
+use crate::process::{Confined, Process};
 use crate::stores;
 
 /// Makes a client for the store at `url`. There is no I/O until the first lock.

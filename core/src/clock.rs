@@ -1,7 +1,11 @@
 //! Time on a clock that keeps counting while the machine sleeps.
 
 use std::ops::Add;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
+
+use tokio::time::Sleep;
 
 /// Timers stand still during a suspend, so a long sleep looks at the real clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -83,19 +87,42 @@ pub fn uptime() -> Duration {
 }
 
 pub(crate) async fn sleep_until(moment: Moment) {
-    if moment == Moment::NEVER {
-        return std::future::pending().await;
-    }
-    while !moment.has_passed() {
-        tokio::time::sleep(moment.remaining().min(LONGEST_SLEEP)).await;
-    }
+    within(moment, std::future::pending::<()>()).await;
 }
 
 /// The result of `work`, unless `deadline` comes first. Work that is ready wins.
-pub(crate) async fn within<T>(deadline: Moment, work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        result = work => Some(result),
-        () = sleep_until(deadline) => None,
+pub(crate) fn within<W: Future>(deadline: Moment, work: W) -> Within<W> {
+    Within { work, deadline, timer: None }
+}
+
+pin_project_lite::pin_project! {
+    /// Not an `async fn`, which would have room for `work` twice, at every level of nesting.
+    pub(crate) struct Within<W> {
+        #[pin]
+        work: W,
+        deadline: Moment,
+        #[pin]
+        timer: Option<Sleep>,
+    }
+}
+
+impl<W: Future> Future for Within<W> {
+    type Output = Option<W::Output>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Poll::Ready(result) = this.work.poll(context) {
+            return Poll::Ready(Some(result));
+        }
+        while *this.deadline != Moment::NEVER {
+            if let Some(timer) = this.timer.as_mut().as_pin_mut() {
+                ready!(timer.poll(context));
+            }
+            match this.deadline.remaining() {
+                Duration::ZERO => return Poll::Ready(None),
+                remaining => this.timer.set(Some(tokio::time::sleep(remaining.min(LONGEST_SLEEP)))),
+            }
+        }
+        Poll::Pending
     }
 }

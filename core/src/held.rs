@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crate::blocking::block_on;
 use crate::config::check_positive;
 use crate::error::{Error, Result};
 use crate::keeper::Hold;
-use crate::process::{Confined, block_on};
+use crate::process::Confined;
 
 /// A held lock, renewed in the background. Dropping it releases the lock.
 ///

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+pub use crate::blocking::{Sleeper, block_on};
 pub use crate::clock::uptime;
 pub use crate::config::{duration_from_seconds, parse_duration};
 pub use crate::default_client::{chosen_client, default_client, default_client_given, swap_configured};
 pub use crate::exit::finish_releases;
 pub use crate::inspect::{Finding, Verdict, examine};
-pub use crate::process::block_on;
 #[cfg(feature = "postgres")]
 pub use crate::recipes::transaction_lock::TransactionSteps;
 use crate::{Held, Lock, Result};

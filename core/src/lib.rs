@@ -50,6 +50,8 @@
     allow(dead_code, unused_imports, unused_mut, unused_variables, unreachable_code)
 )]
 
+mod background;
+mod blocking;
 mod client;
 mod clock;
 mod config;

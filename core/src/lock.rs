@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use crate::blocking::block_on;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::config::{check_metadata, check_name, check_positive, check_ttl};
@@ -12,7 +13,6 @@ use crate::default_client::default_client;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::held::Held;
-use crate::process::block_on;
 use crate::{events, keeper};
 
 /// A lock to acquire, with its options. It holds nothing itself, and can be acquired any number of times.

@@ -2,12 +2,15 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::mpsc;
 use std::task::Poll;
+use std::thread;
 
 use futures_util::FutureExt;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
+use crate::background::Background;
 use crate::error::{Error, Result};
 use crate::exit::{self, Releases};
 use crate::keeper::Schedule;
@@ -18,6 +21,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 
 pub(crate) struct Process {
     pub runtime: Handle,
+    pub background: Background,
     pub id: u32,
     pub schedule: Schedule,
     pub releases: Releases,
@@ -31,14 +35,19 @@ impl Process {
         }
         #[cfg(unix)]
         watch_fork_and_exit()?;
-        // One worker: the work is tiny, and a reply then reaches its keeper without changing threads.
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
+        let cannot_start = |cause| Error::unreachable(format!("cannot start the background thread: {cause}"));
+        let (appoint, appointment) = mpsc::channel::<(&Process, Runtime)>();
+        thread::Builder::new()
+            .name(exit::THREAD_NAME.into())
+            .spawn(move || appointment.recv().map(|(process, runtime)| process.background.run(runtime)))
+            .map_err(cannot_start)?;
+        // One thread: the work is tiny, and a reply then reaches its keeper without changing threads.
+        let runtime = Builder::new_current_thread()
             .max_blocking_threads(8)
             .thread_name(exit::THREAD_NAME)
             .enable_all()
             .build()
-            .map_err(|cause| Error::unreachable(format!("cannot start the background thread: {cause}")))?;
+            .map_err(cannot_start)?;
         let process = Process::on(runtime.handle().clone());
         let address = std::ptr::from_ref(process).cast_mut();
         if CURRENT
@@ -48,13 +57,14 @@ impl Process {
             runtime.shutdown_background();
             return Process::current();
         }
-        std::mem::forget(runtime);
+        drop(appoint.send((process, runtime)));
         Ok(process)
     }
 
     pub fn on(runtime: Handle) -> &'static Process {
         let process = Process {
             runtime,
+            background: Background::default(),
             id: std::process::id(),
             schedule: Schedule::default(),
             releases: Releases::default(),
@@ -145,11 +155,6 @@ impl<T> Drop for Confined<T> {
             unsafe { ManuallyDrop::drop(&mut self.value) }
         }
     }
-}
-
-/// Blocks this thread on one of this crate's futures, even on a thread of some async runtime.
-pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    pollster::block_on(tokio::task::coop::unconstrained(work))
 }
 
 #[cfg(unix)]

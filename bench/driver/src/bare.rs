@@ -87,14 +87,13 @@ pub async fn mysql(url: &str, names: Vec<String>) -> Result {
 }
 
 pub async fn redis(url: &str, names: Vec<String>) -> Result {
-    const ACQUIRE: &str = "return redis.call('SET',KEYS[1],ARGV[1],'NX','PX',ARGV[2]) and 1 or 0";
     const RELEASE: &str = "\
         if redis.call('GET',KEYS[1]):sub(25,60)~=ARGV[2] then return 0 end \
         redis.call('DEL',KEYS[1]) redis.pcall('PUBLISH',ARGV[1],'') return 1";
     let connection = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
     let commands = |name: &String| {
-        let (mut acquire, mut release) = (redis::cmd("EVAL"), redis::cmd("EVAL"));
-        acquire.arg((ACQUIRE, 1, name, STAMP, 1000 * TTL_SECONDS));
+        let (mut acquire, mut release) = (redis::cmd("SET"), redis::cmd("EVAL"));
+        acquire.arg((name, STAMP, "NX", "PX", 1000 * TTL_SECONDS));
         release.arg((RELEASE, 1, name, format!("crosslock:0:{name}"), TOKEN));
         (connection.clone(), [acquire, release])
     };

@@ -13,7 +13,7 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Collects the keys that were rung. A thread can block on it, and an event loop can watch its descriptor.
 #[pyclass(frozen, module = "crosslock._native")]
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Bell(Arc<Shared>);
 
 #[derive(Default)]

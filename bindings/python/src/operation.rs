@@ -1,9 +1,11 @@
 //! One of the core's futures, polled by Python. `_waiting.py` blocks on it or awaits it.
 
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use crosslock::internal::Sleeper;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -83,11 +85,11 @@ impl Operation {
 
     /// Whether it is done after blocking, without the GIL, for `seconds` at most.
     fn block(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {
-        let bell = Bell::default();
-        if self.poll_or_ring(py, &bell, 0)? {
+        let sleeper = Arc::<Sleeper>::default();
+        if self.advance(py, &sleeper.clone().into())? {
             return Ok(true);
         }
-        bell.wait(py, seconds);
+        py.detach(|| sleeper.sleep(Duration::try_from_secs_f64(seconds).unwrap_or_default()));
         self.poll(py)
     }
 

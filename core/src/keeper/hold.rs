@@ -224,7 +224,7 @@ impl Hold {
     async fn renew(self: Arc<Self>) {
         // Even a refusal is retried: credentials get fixed, and the hold is good until it lapses.
         let mut retry = Retry::until(locked(&self.state).validity.valid_until());
-        let renewal = async {
+        let renewal = pin!(async {
             while !retry.gives_up_at.has_passed() {
                 match retry.attempt(self.confirmation_limit(), self.confirm()).await {
                     Ok(sent) => return sent,
@@ -237,7 +237,7 @@ impl Hold {
                 retry.gives_up_at = locked(&self.state).validity.valid_until();
             }
             None
-        };
+        });
         if let Some(Some(sent)) = self.unless_letting_go(renewal).await {
             self.update(|state, _| state.validity.plan_renewal(&self.engine.timing, sent));
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use crate::clock::{Moment, sleep_until, within};
 use crate::error::{Error, Result};
 
@@ -23,14 +25,19 @@ impl Retry {
     }
 
     /// One attempt, cut off at `limit`. Silence is blamed on the last real fault, which says more.
-    pub async fn attempt<T>(&mut self, limit: Moment, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = within(limit.min(self.gives_up_at), request).await;
-        let result = result.unwrap_or_else(|| Err(self.last_fault.take().unwrap_or_else(Error::no_answer)));
-        if let Err(fault) = &result {
-            self.failures += 1;
-            self.last_fault = Some(fault.clone());
-        }
-        result
+    pub fn attempt<T>(
+        &mut self,
+        limit: Moment,
+        request: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
+        within(limit.min(self.gives_up_at), request).map(|result| {
+            let result =
+                result.unwrap_or_else(|| Err(self.last_fault.take().unwrap_or_else(Error::no_answer)));
+            result.inspect_err(|fault| {
+                self.failures += 1;
+                self.last_fault = Some(fault.clone());
+            })
+        })
     }
 
     pub fn is_hopeless(&self, fault: &Error) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::blocking::block_on;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::config::{MAX_NAME_BYTES, check_text, check_ttl};
@@ -10,7 +11,6 @@ use crate::default_client::default_client;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::keeper::retrying;
-use crate::process::block_on;
 use crate::store::{Claim, Released};
 
 impl Client {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
+use crate::blocking::block_on;
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::config::check_name;
@@ -16,7 +17,6 @@ use crate::error::{Error, Result};
 use crate::held::Held;
 use crate::keeper::retrying;
 use crate::lock::{Lock, Subject, Terms, deliver, take};
-use crate::process::block_on;
 
 const MAX_NAMES: usize = 10_000;
 

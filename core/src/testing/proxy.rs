@@ -14,9 +14,10 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
 use super::faults::{Blow, Direction, Faults};
+use crate::blocking::block_on;
 use crate::clock::{Moment, sleep_until};
 use crate::error::{Error, Result};
-use crate::process::{Confined, Process, block_on};
+use crate::process::{Confined, Process};
 use crate::sync::{locked, until};
 
 const BACKLOG: u32 = 1024;

@@ -11,7 +11,7 @@ use redis::Cmd;
 
 use super::Redis;
 use super::connection::{Connection, Reply, Subscription};
-use super::format::{ACQUIRE, RELEASE, RENEW, eval, is_lock, key_of, not_a_lock};
+use super::format::{ACQUIRE, RELEASE, RENEW, eval, is_lock, key_of, not_a_lock, set_if_free};
 use crate::clock::{Moment, within};
 use crate::error::Result;
 use crate::stamp::Stamp;
@@ -55,6 +55,26 @@ impl RedisClaim {
         command
     }
 
+    /// Sends `command` with a new stamp. Gives the time of sending and the reply.
+    async fn attempt(
+        &mut self,
+        connection: &Connection,
+        command: fn(&RedisClaim, &str) -> Cmd,
+    ) -> Result<(Moment, Reply)> {
+        let sent = Moment::now();
+        let reply = {
+            let mut stamp = Stamp::new(&self.request);
+            stamp.owner = self.owner.as_deref().map(String::from);
+            let command = command(self, &stamp.to_json());
+            self.tokens.push(stamp.token);
+            connection.send(&command)
+        };
+        let undo = Undo { claim: self, connection };
+        let reply = reply.await?;
+        std::mem::forget(undo);
+        Ok((sent, reply))
+    }
+
     /// A lease that this claim did not take is found by its owner.
     async fn adopt_lease(&mut self) -> Result<()> {
         if self.owner.is_some() && !self.has_asked && self.tokens.is_empty() {
@@ -87,21 +107,25 @@ fn found_own(reply: Reply) -> Result<bool> {
 #[async_trait]
 impl Claim for RedisClaim {
     async fn acquire(&mut self) -> Result<Option<Moment>> {
-        self.has_asked = true;
+        let is_first = !std::mem::replace(&mut self.has_asked, true) && self.tokens.is_empty();
         let connection = self.store.link.connection().await?;
-        let sent = Moment::now();
-        let reply = {
-            let mut stamp = Stamp::new(&self.request);
-            stamp.owner = self.owner.as_deref().map(String::from);
-            let mut command = eval(ACQUIRE, &self.key);
-            command.arg(stamp.to_json()).arg(self.ttl_ms()).arg(&self.tokens);
-            self.tokens.push(stamp.token);
-            connection.send(&command)
+        // Most locks are free, and a plain command costs the server a fraction of what a script does.
+        if is_first {
+            let (sent, reply) = self
+                .attempt(&connection, |claim, stamp| set_if_free(&claim.key, stamp, claim.ttl_ms()))
+                .await?;
+            let granted: Option<()> = reply.into().inspect_err(|_| self.tokens.clear())?;
+            if granted.is_some() {
+                return Ok(Some(sent));
+            }
+            self.tokens.clear();
+        }
+        let script = |claim: &RedisClaim, stamp: &str| {
+            let mut command = eval(ACQUIRE, &claim.key);
+            command.arg(stamp).arg(claim.ttl_ms()).arg(&claim.tokens);
+            command
         };
-        let undo = Undo { claim: self, connection: &connection };
-        let reply = reply.await?;
-        std::mem::forget(undo);
-
+        let (sent, reply) = self.attempt(&connection, script).await?;
         let answer = if reply.is_error("WRONGTYPE") { Err(not_a_lock(&self.key)) } else { reply.into() };
         let rival: Option<(i64, Vec<u8>)> = answer.inspect_err(|_| drop(self.tokens.pop()))?;
         let Some((remaining_ms, value)) = rival else {

@@ -61,6 +61,13 @@ pub(super) fn eval(script: &str, key: &str) -> Cmd {
     command
 }
 
+/// Gives OK if granted, and else nil.
+pub(super) fn set_if_free(key: &str, stamp: &str, ttl_ms: u64) -> Cmd {
+    let mut command = Cmd::with_capacity(6, key.len() + stamp.len() + 32);
+    command.arg("SET").arg(key).arg(stamp).arg("NX").arg("PX").arg(ttl_ms);
+    command
+}
+
 /// The name itself, except that the fence counter's key, with any `_` after it, gets one more `_`.
 pub(super) fn key_of(name: &Arc<str>) -> Arc<str> {
     match name.strip_prefix(FENCE_KEY) {
