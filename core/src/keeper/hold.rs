@@ -101,7 +101,9 @@ impl Hold {
         }
         let renews = !state.letting_go && state.validity.take_renewal(now);
         let alarm = (!state.letting_go).then(|| state.validity.next_alarm(now));
-        if alarm != state.alarm {
+        // An alarm that rings early does no harm, and most are moved again before they would.
+        let is_soon_enough = state.alarm.zip(alarm).is_some_and(|(set, needed)| now < set && set <= needed);
+        if alarm != state.alarm && !is_soon_enough {
             process.schedule.reset(self, std::mem::replace(&mut state.alarm, alarm), alarm);
         }
         let (delivered, just_finished) = (state.delivered, state.validity.finished && !was_finished);
