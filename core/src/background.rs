@@ -166,7 +166,8 @@ mod tests {
         let (report, reported) = mpsc::channel();
         thread::spawn(move || {
             call_until_driving(&background, &runtime);
-            background.block().drive_until(std::future::pending());
+            let loan = std::iter::repeat_with(|| background.block()).find(|blocked| blocked.may_drive);
+            loan.unwrap().drive_until(std::future::pending());
             report.send(()).unwrap();
         });
         reported.recv_timeout(STUCK).unwrap();

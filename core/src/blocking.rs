@@ -24,14 +24,18 @@ impl Sleeper {
         let process = Process::running().filter(|_| !limit.is_zero() && !*locked(&self.is_woken));
         let blocked = process.map(|process| process.background.block());
         if let Some(blocked) = &blocked {
-            blocked.drive_until(std::future::poll_fn(|context| {
-                self.driving.register(context.waker());
-                if *locked(&self.is_woken) { Poll::Ready(()) } else { Poll::Pending }
-            }));
+            blocked.drive_until(self.woken());
             drop(self.driving.take());
         }
         let slept = self.sleeping.wait_timeout_while(locked(&self.is_woken), limit, |is_woken| !*is_woken);
         *slept.unwrap_or_else(PoisonError::into_inner).0 = false;
+    }
+
+    fn woken(&self) -> impl Future<Output = ()> {
+        std::future::poll_fn(|context| {
+            self.driving.register(context.waker());
+            if *locked(&self.is_woken) { Poll::Ready(()) } else { Poll::Pending }
+        })
     }
 }
 
@@ -54,4 +58,15 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
             Poll::Pending => sleeper.sleep(Duration::MAX),
         }
     }
+}
+
+#[test]
+fn a_wake_up_reaches_a_sleeper_that_is_driving() {
+    let (sleeper, driver) = (Arc::<Sleeper>::default(), Arc::<Sleeper>::default());
+    let (mut woken, waker) = (pin!(sleeper.woken()), Waker::from(driver.clone()));
+    let mut poll = || woken.as_mut().poll(&mut Context::from_waker(&waker));
+    assert!(poll().is_pending());
+    sleeper.wake_by_ref();
+    assert!(*locked(&driver.is_woken));
+    assert!(poll().is_ready());
 }

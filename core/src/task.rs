@@ -50,6 +50,8 @@ fn replace_offer(offer: Offer) -> Offer {
 
 /// Runs `work` here up to its first wait, and the rest in the background. The first task that this wakes, such as
 /// that of a connection with something to send, takes its next step here too.
+///
+/// No step taken here may call `yield_now`, which would wait for the caller's own runtime.
 pub(crate) fn start(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
     let task = Task::new(runtime.clone(), Box::pin(work));
     if Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed()) {

@@ -38,7 +38,7 @@ class Caller:
 
     def may_hold(self) -> bool:
         """False for most callers, who need no closer look."""
-        return bool(self.claims or (self._outer and self._outer.claims))
+        return bool(self.claims or (self._outer and self._outer.may_hold()))
 
     def holds(self, claim: Claim) -> bool:
         hold = self.claims.get(claim)

@@ -84,6 +84,22 @@ async def test_endless_wait_for_oneself_is_an_error():
             await enter(lock("job", timeout=0.01))
 
 
+def test_endless_wait_for_the_code_that_runs_the_loop_is_an_error_in_a_task_made_by_a_callback():
+    async def main():
+        await enter(lock("other"))
+        made = asyncio.get_running_loop().create_future()
+
+        def make_task():
+            lock("other").acquire().release()
+            made.set_result(asyncio.create_task(enter(lock("job"))))
+
+        asyncio.get_running_loop().call_soon(make_task)
+        await asyncio.wait_for(await made, PATIENCE)
+
+    with lock("job"), pytest.raises(SelfDeadlock):
+        asyncio.run(main())
+
+
 async def test_blocking_the_loop_to_wait_for_one_of_its_tasks_is_an_error():
     async with await asyncio.create_task(lock("job").acquire_async()):
         with pytest.raises(SelfDeadlock):

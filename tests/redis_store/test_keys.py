@@ -24,6 +24,15 @@ def test_lock_is_its_name_with_a_stamp_and_an_expiry(store, db):
     assert not db.exists(f"{store.prefix}job")
 
 
+def test_run_of_attempts_on_a_taken_lock_costs_one_request_each_and_one_more(store, name):
+    route = store.proxied()
+    lock = route.connected().lock(name)
+    with store.connect().lock(name):
+        before = route.fault("count requests")
+        assert [lock.try_acquire() for _ in range(10)] == [None] * 10
+        assert route.fault("count requests") - before == 11
+
+
 def test_client_cut_off_after_any_request_leaves_no_key_without_an_expiry(store, db):
     def cut_off(spared):
         route, name = store.proxied(), f"job-{spared}"

@@ -4,6 +4,7 @@
 //! connection. However late the two arrive, they can neither leave a lock behind nor touch a later attempt's.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -109,8 +110,8 @@ impl Claim for RedisClaim {
     async fn acquire(&mut self) -> Result<Option<Moment>> {
         let is_first = !std::mem::replace(&mut self.has_asked, true) && self.tokens.is_empty();
         let connection = self.store.link.connection().await?;
-        // Most locks are free, and a plain command costs the server a fraction of what a script does.
-        if is_first {
+        // A plain command costs the server less than a script, but says nothing of a lock that is taken.
+        if is_first && !self.store.expects_rivals.load(Ordering::Relaxed) {
             let (sent, reply) = self
                 .attempt(&connection, |claim, stamp| set_if_free(&claim.key, stamp, claim.ttl_ms()))
                 .await?;
@@ -128,6 +129,7 @@ impl Claim for RedisClaim {
         let (sent, reply) = self.attempt(&connection, script).await?;
         let answer = if reply.is_error("WRONGTYPE") { Err(not_a_lock(&self.key)) } else { reply.into() };
         let rival: Option<(i64, Vec<u8>)> = answer.inspect_err(|_| drop(self.tokens.pop()))?;
+        self.store.expects_rivals.store(rival.is_some(), Ordering::Relaxed);
         let Some((remaining_ms, value)) = rival else {
             self.tokens.drain(..self.tokens.len() - 1);
             self.releases = None;

@@ -10,6 +10,7 @@ mod server;
 mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 
@@ -28,7 +29,12 @@ pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<O
     let lock_prefix = settings.lock_prefix.clone();
     Ok(Box::new(move || {
         let link = Link::new(endpoint.clone());
-        Arc::new(Redis { link, endpoint: endpoint.clone(), lock_prefix: lock_prefix.clone() })
+        Arc::new(Redis {
+            link,
+            endpoint: endpoint.clone(),
+            lock_prefix: lock_prefix.clone(),
+            expects_rivals: false.into(),
+        })
     }))
 }
 
@@ -36,6 +42,8 @@ struct Redis {
     link: Link,
     endpoint: Arc<Endpoint>,
     lock_prefix: String,
+    /// The last answer to any attempt was "taken", as it mostly is while a caller polls or looks for a slot.
+    expects_rivals: AtomicBool,
 }
 
 impl Redis {
