@@ -23,8 +23,8 @@ NAMES = BRIEF_NAMES + LONG_NAMES
 _STEPS = 500
 
 
-def contend(dice: Random, ttl, rest):
-    """Three tasks. The first two meet in the process's own queue as well."""
+def contend(dice: Random, ttl, rest, longest):
+    """Three tasks. The first two meet in the process's own queue too. `longest` is a multiple of `ttl`."""
 
     def step(names, hold, patience):
         return {
@@ -40,7 +40,7 @@ def contend(dice: Random, ttl, rest):
         return step(BRIEF_NAMES, dice.choice([0, 0, 0.01]), patience=0.5)
 
     def long():
-        return step(LONG_NAMES, dice.uniform(0.2, 2) * ttl, patience=1.5 * ttl)
+        return step(LONG_NAMES, dice.uniform(0.2, longest) * ttl, patience=1.5 * ttl)
 
     return [[make() for _ in range(_STEPS)] for make in (brief, brief, long)]
 

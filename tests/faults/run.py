@@ -36,7 +36,9 @@ def run(store, seed, goal, folder, imitation=None):
         cleanup.enter_context(FencedResource(flags / "resource", writes.append))
 
         def make_plan(label, url):
-            tasks = plan.contend(Random(f"{seed}/{store}/{label}"), history.ttl, setup.rest)
+            # A flaw shows only in a hold that outlasts the fault.
+            longest = 5 if imitation else 2
+            tasks = plan.contend(Random(f"{seed}/{store}/{label}"), history.ttl, setup.rest, longest)
             return plan.complete(flags, label, url, tasks, imitation=imitation)
 
         languages = ["python"] * 4 if imitation else LANGUAGES * 2

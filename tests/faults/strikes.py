@@ -154,6 +154,18 @@ def _delay(way, strike):
         time.sleep(delay)
 
 
+def _fade(strike):
+    """The last renewal to get through is answered late, which misleads a client that counts from replies."""
+    with strike.on_client("holder") as client:
+        client.network(f"delay down {0.45 * strike.ttl * 1000:.0f}ms")
+        requests = client.network("count requests")
+        time.sleep(0.4 * strike.ttl)
+        client.network("silence up")
+        strike.fault.hit = client.network("count requests") > requests
+        time.sleep(1.5 * strike.ttl)
+        client.network("heal")
+
+
 def _trap(command, strike):
     is_cut = command == "cut-after-request"
     with strike.on_client() as client:
@@ -197,6 +209,7 @@ def of_clients(kind):
             "strand": _strand,
             "delay requests": partial(_delay, "up"),
             "delay replies": partial(_delay, "down"),
+            "fade": _fade,
             "cut after request": partial(_trap, "cut-after-request"),
             "lose replies": partial(_trap, "swallow-reply"),
         }

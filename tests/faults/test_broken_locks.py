@@ -10,7 +10,7 @@ from .storm import Goal
 # For each flaw: the fault that exposes it, and the rule that it then breaks.
 FLAWS = {
     "no-owner-check": ("pause holder", "overlap"),
-    "validity-from-reply": ("delay replies", "overlap"),
+    "validity-from-reply": ("fade", "overlap"),
     "token-not-durable": ("restart empty", "token"),
 }
 SEED = 1

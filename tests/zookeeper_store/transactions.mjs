@@ -1,6 +1,7 @@
 // The Node API of `zookeeper()`, on the default store and below the node given as the argument.
 import assert from "node:assert/strict";
 import * as crosslock from "../../node/dist/index.js";
+import { startProxy } from "../../node/dist/testing.js";
 
 const { ConfigError, LockLost, Unsupported } = crosslock;
 const nodes = crosslock.zookeeper();
@@ -32,11 +33,19 @@ const seen = await nodes.tryCommit(3, async (transaction) => {
 assert.deepEqual([seen, builds], [1, 2]);
 assert.equal(await nodes.get(deep), null);
 
+// Frozen, because a read that has ended by the commit guards it, awaited or not.
+const url = new URL(process.env.CROSSLOCK_URL);
+const proxy = startProxy(url.host);
+url.port = proxy.port;
+proxy.freeze();
+let reading;
 const forgetsToAwait = (transaction) => {
-  transaction.guardVersion(counter);
+  reading = transaction.guardVersion(counter);
   transaction.set(counter, "9");
 };
-await assert.rejects(nodes.tryCommit(1, forgetsToAwait), /await it first/);
+await assert.rejects(crosslock.connect(url.href).zookeeper().tryCommit(1, forgetsToAwait), /await it first/);
+proxy.unfreeze();
+assert.equal(await reading, 2);
 
 for (const misuse of [
   (transaction) => transaction.set(counter, 9),
