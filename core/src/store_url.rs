@@ -89,7 +89,7 @@ impl StoreUrl {
             )));
         }
 
-        refuse_misplaced_password(hosts, tail)?;
+        refuse_misplaced_password(login, hosts, tail)?;
 
         let present = |part: &&str| !part.is_empty();
         Ok(StoreUrl {
@@ -144,8 +144,13 @@ impl StoreUrl {
     }
 }
 
-/// One wrong separator puts a password in the host, the path or another option's value, all of which get shown.
-fn refuse_misplaced_password(hosts: &str, tail: &str) -> Result<()> {
+/// One wrong separator puts a password in the user, host, path or another option's value, all of which get shown.
+fn refuse_misplaced_password(login: &str, hosts: &str, tail: &str) -> Result<()> {
+    if !login.contains(':') && login.to_ascii_uppercase().contains("%3A") {
+        return Err(Error::config(
+            "the URL's login has %3A for its colon; write user:password, or user: if there is no password",
+        ));
+    }
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
     let first_segment = path.trim_start_matches('/').split('/').next().unwrap_or_default();
     if first_segment.contains(':') && first_segment.contains('@') {

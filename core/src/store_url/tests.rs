@@ -67,6 +67,8 @@ fn a_bad_url_is_refused_with_its_cause() {
 fn a_password_after_a_wrong_separator_is_refused_and_not_shown() {
     for (url, cause) in [
         ("postgres:///user:SECRET@host/db", "two slashes"),
+        ("postgres://user%3ASECRET@host/db", "colon"),
+        ("redis://user%3aSECRET@host", "colon"),
         ("postgres://host/db&password=SECRET", "separate"),
         ("postgres://host/db password=SECRET", "separate"),
         ("mysql://host;Password=SECRET", "separate"),
@@ -78,6 +80,10 @@ fn a_password_after_a_wrong_separator_is_refused_and_not_shown() {
     }
     assert!(StoreUrl::parse("file:///C:/Users/me@example/locks").is_ok());
     assert!(StoreUrl::parse("s://host/db?ttl=5&password=SECRET").is_ok());
+    for (url, password) in [("s://app%3Aworker:@host", None), ("s://app%3Aworker:pw@host", Some("pw"))] {
+        let url = StoreUrl::parse(url).unwrap();
+        assert_eq!((url.user.as_deref(), url.password.as_deref()), (Some("app:worker"), password));
+    }
 }
 
 const SCHEMES: &str = "(postgres|mysql|mariadb|redis|rediss|cassandra|zookeeper|azure|memory|file|local)";
