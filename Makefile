@@ -5,7 +5,8 @@ FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
 NODE_DRIVERS := tests/transaction_lock/node
 PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
-.PHONY: demo dist test faults soak lint features build rust python python-package node
+.PHONY: demo dist test faults soak lint lint-rust lint-scripts features build rust python python-package node
+.PHONY: servers rust-tests packaging
 
 # The steps share Cargo's folder, and timing tests should have the machine to themselves.
 .NOTPARALLEL:
@@ -17,8 +18,26 @@ demo: rust python-package node
 dist: $(VENV)/installed
 	$(VENV)/bin/python release/build.py
 
-test: lint features build
+# Downloads and the compiling of one crate leave a core idle, so each quoted list of targets gets a `make` of its own.
+SIDE_BY_SIDE = xargs -L 1 -P 2 $(MAKE) --no-print-directory
+
+test:
+	printf '%s\n' "lint-rust rust" "lint-scripts servers" | $(SIDE_BY_SIDE)
+	$(MAKE) --no-print-directory build
+	printf '%s\n' "packaging" "features rust-tests" | $(SIDE_BY_SIDE)
 	tests/run $(PYTEST_ARGS)
+
+servers:
+	tests/stores install
+	tests/stores install php faketime galera jfix
+
+# Only compiles them. They need the servers, which tests/run starts.
+rust-tests:
+	cargo test --package crosslock --package crosslock-cli --features crosslock/testing --no-run
+
+# It starts from what `build` has compiled.
+packaging: $(VENV)/installed
+	$(VENV)/bin/pytest tests/packaging
 
 # docs/faults.md explains these two.
 faults: build
@@ -27,20 +46,24 @@ faults: build
 soak: build
 	PYTHONPATH=tests $(VENV)/bin/python -m faults.soak $(NAMES:%=--names %) $(DURATION:%=--seconds %)
 
-lint: $(VENV)/installed node_modules/.package-lock.json
+lint: lint-rust lint-scripts
+
+lint-rust:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --package crosslock --features testing --no-deps
+
+lint-scripts: $(VENV)/installed node_modules/.package-lock.json
 	$(VENV)/bin/ruff check . tests/stores
 	$(VENV)/bin/ruff format --check . tests/stores
 	$(VENV)/bin/mypy
 	npm run --silent lint
 
-# The core builds with each feature alone, and with none.
+# The core builds with each feature alone and with none, and its documentation with all.
 features:
 	for feature in "" $(FEATURES); do \
 		cargo check --package crosslock --no-default-features --features "$$feature" || exit; \
 	done
+	RUSTDOCFLAGS="-D warnings" cargo doc --package crosslock --features testing --no-deps
 
 # Debug builds of everything, into the source tree.
 build: rust python node $(NODE_DRIVERS)/node_modules/.prisma/generated

@@ -4,6 +4,7 @@ Cargo takes all copies of a workspace for the same one, and tells them apart by 
 builds get a target folder of their own, seeded from the checkout's, and cannot disturb it.
 """
 
+import fcntl
 import os
 import re
 import shutil
@@ -61,8 +62,11 @@ class Project:
             self.run(*git, *words, cwd=self.source)
 
     def seed_target(self):
-        for part in [".fingerprint", "build", "deps"]:
-            shutil.copytree(BUILT / part, self.target / "debug" / part)
+        """Under Cargo's own lock, because `make test` is compiling there meanwhile."""
+        with (BUILT / ".cargo-lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for part in [".fingerprint", "build", "deps"]:
+                shutil.copytree(BUILT / part, self.target / "debug" / part)
 
     def trust_what_is_built(self):
         """Later clones have the same content but newer times. A file that one lacks still fails its build."""
