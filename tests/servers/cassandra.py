@@ -174,9 +174,16 @@ class Cassandra(Server):
     def _probe(self) -> None:
         self._execute("SELECT key FROM system.local", cql.ONE)
 
+    def _reach_every_node(self) -> None:
+        # This table has a replica on each of the three.
+        self._execute("SELECT * FROM system_distributed.view_build_status", cql.ALL)
+
     def _provision(self) -> None:
         if self is not self._ring[0]:
             return
+        if len(self._ring) > 1:
+            # A node that is not in touch yet misses the news, and may take a minute to ask for it.
+            self._reach_every_node()
         replication = {"class": "NetworkTopologyStrategy", "datacenter1": len(self._ring)}
         self.cql(f"CREATE KEYSPACE IF NOT EXISTS {NAME} WITH replication = {replication}")
         if self.password:
@@ -196,9 +203,8 @@ class CassandraCluster(Cluster[Cassandra]):
             node._ring = self.nodes
 
     def start(self) -> None:
-        """Start the nodes that are down, and wait until each can reach all the others."""
+        """Start the nodes that are down, and wait until each reaches the others and has the keyspace."""
         super().start()
-        # This table has a replica on each of the three.
-        query = "SELECT * FROM system_distributed.view_build_status"
         for node in self.nodes:
-            node._until(partial(node._execute, query, cql.ALL))
+            node._until(node._reach_every_node)
+            node._until(partial(node._execute, f"USE {NAME}", cql.ONE))
