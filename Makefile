@@ -6,7 +6,7 @@ NODE_DRIVERS := tests/transaction_lock/node
 PYTEST_ARGS := --numprocesses 4 --dist worksteal
 
 .PHONY: demo dist test faults soak lint lint-rust lint-scripts features build rust python python-package node
-.PHONY: servers rust-tests packaging
+.PHONY: servers node-drivers rust-tests packaging
 
 # The steps share Cargo's folder, and timing tests should have the machine to themselves.
 .NOTPARALLEL:
@@ -22,7 +22,7 @@ dist: $(VENV)/installed
 SIDE_BY_SIDE = xargs -L 1 -P 2 $(MAKE) --no-print-directory
 
 test:
-	printf '%s\n' "lint-rust rust" "lint-scripts servers" | $(SIDE_BY_SIDE)
+	printf '%s\n' "lint-rust rust" "lint-scripts servers node-drivers" | $(SIDE_BY_SIDE)
 	$(MAKE) --no-print-directory build
 	printf '%s\n' "packaging" "features rust-tests" | $(SIDE_BY_SIDE)
 	tests/run $(PYTEST_ARGS)
@@ -59,14 +59,17 @@ lint-scripts: $(VENV)/installed node_modules/.package-lock.json
 	npm run --silent lint
 
 # The core builds with each feature alone and with none, and its documentation with all.
+# With `test-util`, the documentation reuses most of what Clippy has compiled.
 features:
 	for feature in "" $(FEATURES); do \
 		cargo check --package crosslock --no-default-features --features "$$feature" || exit; \
 	done
-	RUSTDOCFLAGS="-D warnings" cargo doc --package crosslock --features testing --no-deps
+	RUSTDOCFLAGS="-D warnings" cargo doc --package crosslock --features testing,tokio/test-util --no-deps
 
 # Debug builds of everything, into the source tree.
-build: rust python node $(NODE_DRIVERS)/node_modules/.prisma/generated
+build: rust python node node-drivers
+
+node-drivers: $(NODE_DRIVERS)/node_modules/.prisma/generated
 
 rust:
 	cargo build --package crosslock-cli --package crosslock-examples --bins --examples
