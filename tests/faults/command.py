@@ -58,6 +58,12 @@ def prepare_worker():
     signal.signal(signal.SIGINT, lambda *_: None)
 
 
+def attempt_all(pool, seed, size, stores):
+    task = partial(attempt, seed, size)
+    yield from pool.imap_unordered(task, [store for store in stores if not SETUPS[store].runs_alone])
+    yield from (pool.apply(task, [store]) for store in stores if SETUPS[store].runs_alone)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="faults", description=__doc__)
     parser.add_argument(
@@ -80,7 +86,7 @@ def main():
     summaries, failed = {}, []
     # A process each, so that the proxies and the resource of one run do not wait for another's.
     with multiprocessing.get_context("spawn").Pool(arguments.jobs, prepare_worker) as pool:
-        for store, summary, problems in pool.imap_unordered(partial(attempt, seed, size), stores):
+        for store, summary, problems in attempt_all(pool, seed, size, stores):
             print(f"{store}: {'FAILED' if problems else 'passed'}\n{problems}", end="", flush=True)
             summaries[store] = summary
             failed += [store] * bool(problems)

@@ -29,6 +29,8 @@ class Setup:
     lanes: int = 2
     # Not the variants of other stores, nor a Cassandra ring, which takes a minute to form.
     is_in_short_runs: bool = True
+    # A Cassandra ring that shares two cores with other runs answers too slowly to keep a lock.
+    runs_alone: bool = False
 
 
 def _restart(pick, *, drops=False, while_down=lambda: None, rejoin=None):
@@ -155,9 +157,9 @@ def _cassandra(cleanup, _):
     return _cluster(cluster, minority=lambda strike: strike.dice.choice(cluster.nodes))
 
 
-# By row of support/kinds.py, the slowest first, with the two Cassandra rings apart.
+# By row of support/kinds.py, the slowest first.
 SETUPS = {
-    "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False),
+    "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
     "azure": Setup(_azure, grants=1000, rest=1.5, lanes=4),
     "zookeeper": Setup(_zookeeper),
     "postgres": Setup(_postgres),
@@ -165,7 +167,7 @@ SETUPS = {
     "mariadb": Setup(_mysql(servers.MariaDB)),
     "pgbouncer": Setup(_pgbouncer(by_session=False)),
     "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_in_short_runs=False),
-    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False),
+    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
     "redis": Setup(_redis),
     "file": Setup(_files),
 }
