@@ -44,7 +44,7 @@ impl Fault {
 }
 
 /// The fault, and whether to give up the connection for another.
-pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
+pub(super) fn of_request(cause: ExecutionError, table_may_be_new: bool) -> (Fault, bool) {
     use {ExecutionError as E, PrepareError::AllAttemptsFailed, RequestAttemptError::DbError as Answer};
     let (E::LastAttemptError(Answer(code, message))
     | E::PrepareError(AllAttemptsFailed { first_attempt: Answer(code, message) })) = &cause
@@ -75,6 +75,12 @@ pub(super) fn of_request(cause: ExecutionError) -> (Fault, bool) {
             (too_early(), true)
         }
         _ if message.contains("INCOMPATIBLE_SCHEMA") => (too_early(), false),
+        // A replica that is still opening a table gives no reason. Later on, that is a failure worth showing.
+        DbError::ReadFailure { .. } | DbError::WriteFailure { .. }
+            if table_may_be_new && message.contains("UNKNOWN from") =>
+        {
+            (too_early(), false)
+        }
         // The table may have been altered. A new connection looks at it again.
         DbError::Invalid => (failed(Error::refused(message)), true),
         // This node may be the one that is cut off from the rest.
@@ -125,4 +131,23 @@ pub(super) fn of_connecting(cause: NewSessionError, uses_tls: bool) -> Error {
         },
         other => Error::unreachable(other),
     }
+}
+
+#[test]
+fn a_replica_that_fails_without_a_reason_is_waited_for_only_while_the_table_may_be_new() {
+    let kind = |reason: &str, table_may_be_new| {
+        let code = DbError::ReadFailure {
+            consistency: scylla::statement::Consistency::Quorum,
+            received: 1,
+            required: 2,
+            numfailures: 1,
+            data_present: false,
+        };
+        let message =
+            format!("Operation failed - received 1 responses and 1 failures: {reason} from /10.0.0.1:7000");
+        of_request(RequestAttemptError::DbError(code, message).into(), table_may_be_new).0.kind
+    };
+    assert_eq!(kind("UNKNOWN", true), Kind::TooEarly);
+    assert_eq!(kind("UNKNOWN", false), Kind::Failed);
+    assert_eq!(kind("READ_TOO_MANY_TOMBSTONES", true), Kind::Failed);
 }

@@ -18,7 +18,7 @@ impl Cassandra {
     async fn ensure_fence_table(&self, link: &Arc<Link>) -> Result<()> {
         let columns = &[("id", "text"), ("value", "bigint")];
         let table = Table { options: &self.options, name: FENCE_TABLE, columns };
-        link.fence_table_checked.get_or_try_init(|| table.ensure(link)).await.copied()
+        link.fence_table_checked.get_or_try_init(|| table.ensure(link)).await.map(drop)
     }
 
     pub(super) async fn next_fence(&self) -> Result<u64> {

@@ -25,6 +25,9 @@ use crate::sync::locked;
 /// After this long without an answer the node is asked for a sign of life. After as long again it is replaced.
 pub(super) const SILENCE: Duration = Duration::from_millis(150);
 
+/// How long the other nodes may take to open a table that this link has only just seen.
+const TABLE_SPREADS: Duration = Duration::from_secs(30);
+
 pub(super) type Answer = Result<Vec<Row>, Fault>;
 
 pub(super) struct Link {
@@ -32,8 +35,9 @@ pub(super) struct Link {
     /// Which of the URL's hosts this is.
     pub host_index: usize,
     prepared: Mutex<HashMap<Arc<str>, Arc<OnceCell<PreparedStatement>>>>,
-    pub lock_table_checked: OnceCell<()>,
-    pub fence_table_checked: OnceCell<()>,
+    /// When each table was found to be there.
+    pub lock_table_checked: OnceCell<Moment>,
+    pub fence_table_checked: OnceCell<Moment>,
     /// A request has gone unanswered for [`SILENCE`].
     pub overdue: Notify,
     /// The node has answered something.
@@ -96,7 +100,7 @@ impl Link {
         };
         self.heard.notify_waiters();
         let pages = result.map_err(|cause| {
-            let (fault, needs_another_link) = fault::of_request(cause);
+            let (fault, needs_another_link) = fault::of_request(cause, self.has_just_seen_a_table());
             if needs_another_link {
                 let _ = self.retired.set(());
             }
@@ -106,6 +110,13 @@ impl Link {
         pages
             .map(|pages| pages.into_iter().flatten().collect())
             .map_err(|error| Fault { kind: Kind::Failed, error })
+    }
+
+    fn has_just_seen_a_table(&self) -> bool {
+        [&self.lock_table_checked, &self.fence_table_checked]
+            .into_iter()
+            .filter_map(OnceCell::get)
+            .any(|&seen| Moment::now() < seen + TABLE_SPREADS)
     }
 
     async fn execute(&self, statement: Arc<str>, values: Values) -> Result<Vec<QueryResult>, ExecutionError> {

@@ -8,6 +8,7 @@ use super::layout::Columns;
 use super::link::Link;
 use super::options::Options;
 use super::rows::{Row, text};
+use crate::clock::Moment;
 use crate::error::{Error, Result};
 
 /// Each release leaves a tombstone. Rows expire by themselves, so it need not outlast the hint window.
@@ -20,7 +21,8 @@ pub(super) struct Table<'a> {
 }
 
 impl Table<'_> {
-    pub async fn ensure(&self, link: &Arc<Link>) -> Result<()> {
+    /// Gives the time at which the table was there.
+    pub async fn ensure(&self, link: &Arc<Link>) -> Result<Moment> {
         let mut columns = self.read_columns(link).await?;
         if columns.is_empty() {
             self.create(link).await?;
@@ -29,7 +31,7 @@ impl Table<'_> {
         if columns.is_empty() {
             return Err(Error::unreachable(format!("the new table {} is not ready yet", self.label())));
         }
-        self.check_shape(&columns)
+        self.check_shape(&columns).map(|()| Moment::now())
     }
 
     fn label(&self) -> String {
