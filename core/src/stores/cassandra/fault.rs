@@ -75,7 +75,9 @@ pub(super) fn of_request(cause: ExecutionError, table_may_be_new: bool) -> (Faul
             (too_early(), true)
         }
         _ if message.contains("INCOMPATIBLE_SCHEMA") => (too_early(), false),
-        // A replica that is still opening a table gives no reason. Later on, that is a failure worth showing.
+        // A node that is still opening a table throws "Unknown CF", which a coordinator passes on as UNKNOWN.
+        // Later on, these are failures worth showing.
+        DbError::ServerError if table_may_be_new => (too_early(), false),
         DbError::ReadFailure { .. } | DbError::WriteFailure { .. }
             if table_may_be_new && message.contains("UNKNOWN from") =>
         {
@@ -150,4 +152,12 @@ fn a_replica_that_fails_without_a_reason_is_waited_for_only_while_the_table_may_
     assert_eq!(kind("UNKNOWN", true), Kind::TooEarly);
     assert_eq!(kind("UNKNOWN", false), Kind::Failed);
     assert_eq!(kind("READ_TOO_MANY_TOMBSTONES", true), Kind::Failed);
+}
+
+#[test]
+fn a_coordinator_that_throws_is_waited_for_only_while_the_table_may_be_new() {
+    for (table_may_be_new, kind) in [(true, Kind::TooEarly), (false, Kind::Failed)] {
+        let cause = RequestAttemptError::DbError(DbError::ServerError, "Unknown CF a3e6edcf".into());
+        assert_eq!(of_request(cause.into(), table_may_be_new).0.kind, kind);
+    }
 }
