@@ -10,7 +10,7 @@ from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _blocks, _callers, _decorator, _listeners, _native, _process
+from . import _blocks, _callers, _decorator, _listeners, _native, _observers, _process
 from ._errors import ConfigError, LockLost, Unsupported
 from ._waiting import block, suspend, wait, wait_async
 
@@ -41,12 +41,13 @@ def _call_on_thread(callback: Callable[[], object]) -> None:
 class _HeldBase:
     """What every kind of hold has."""
 
-    __slots__ = ("__weakref__", "_caller", "_hold", "_lock_keys")
+    __slots__ = ("__weakref__", "_caller", "_hold", "_lock_keys", "_on_release")
 
     def __init__(self, hold: _native.Hold) -> None:
         self._hold = hold
         self._caller: _callers.Caller | None = None
         self._lock_keys: tuple[_callers.LockKey, ...] = ()
+        self._on_release: list[_observers.OnRelease] | None = None
 
     def _register(self, caller: _callers.Caller, lock_keys: tuple[_callers.LockKey, ...]) -> None:
         """The release undoes this."""
@@ -63,6 +64,10 @@ class _HeldBase:
         self.check()
         self._hold.unlist()
         self._register(_callers.current(), self._lock_keys)
+
+    def _report_release(self, error: BaseException | None) -> None:
+        while self._on_release:
+            self._on_release.pop()(error)
 
     @property
     def ttl(self) -> float:
@@ -129,8 +134,11 @@ class _Blocking(_HeldBase):
     def _finish(
         self, _: object, release: _native.Operation[None] | None, error: BaseException | None
     ) -> None:
+        release = release or self._hold.release()
+        if self._on_release:
+            self._report_release(error)
         try:
-            wait(release or self._hold.release())
+            wait(release)
         except LockLost:
             if error is None:
                 raise
@@ -188,7 +196,9 @@ class _Awaiting(_HeldBase):
 
         If this is cancelled, the release goes on in the background.
         """
-        await wait_async(self._hold.release())
+        release = self._hold.release()
+        self._report_release(None)
+        await wait_async(release)
 
     def __aenter__(self) -> Coroutine[Any, Any, Self]:
         return self._enter_async(_blocks.take_exit(self))
@@ -226,6 +236,8 @@ class _Awaiting(_HeldBase):
         self, _: object, release: _native.Operation[None] | None, error: BaseException | None
     ) -> None:
         release = release or self._hold.release()
+        if self._on_release:
+            self._report_release(error)
         if self._stop_cancel_on_loss(error):
             self.check()
         if isinstance(error, GeneratorExit) and self._is_abandoned():

@@ -7,7 +7,7 @@ from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from . import _blocks, _callers, _deadlock, _decorator, _events, _native, _process
+from . import _blocks, _callers, _deadlock, _decorator, _events, _native, _observers, _process
 from ._errors import ConfigError
 from ._held import AsyncHeld, AsyncHeldAll, Held, HeldAll
 from ._waiting import block, suspend
@@ -152,6 +152,7 @@ class Lock(Generic[H, A]):
     def _acquire(self, try_once: bool, exit: _native.BlockExit | None) -> Any:
         if self._cancel_on_loss:
             self._refuse_cancel_on_loss()
+        began = _native.uptime() if _observers.observers else None
         operation, caller, held = self._begin(try_once), _callers.current(), None
         try:
             _process.blocked[operation] = caller, self
@@ -164,14 +165,19 @@ class Lock(Generic[H, A]):
                 self._deliver(held, caller, exit)
             _process.blocked.pop(operation, None)
             _events.flush()
+            if began:
+                self._report(began, held, None, exit)
             return held
-        except BaseException:
+        except BaseException as error:
             operation.cancel()
             _process.blocked.pop(operation, None)
             _events.flush()
+            if began:
+                self._report(began, None, error, exit)
             raise
 
     async def _acquire_async(self, try_once: bool, exit: _native.BlockExit | None) -> Any:
+        began = _native.uptime() if _observers.observers else None
         operation, caller, held = self._begin(try_once), _callers.current(), None
         try:
             if not caller.task:
@@ -188,11 +194,15 @@ class Lock(Generic[H, A]):
                     held._start_cancel_on_loss()
             _process.suspended.pop(operation, None)
             _events.flush()
+            if began:
+                self._report(began, held, None, exit)
             return held
-        except BaseException:
+        except BaseException as error:
             operation.cancel()
             _process.suspended.pop(operation, None)
             _events.flush()
+            if began:
+                self._report(began, None, error, exit)
             raise
 
     def _deliver(self, held: Any, caller: _callers.Caller, exit: _native.BlockExit | None) -> None:
@@ -204,6 +214,14 @@ class Lock(Generic[H, A]):
         held._register(caller, keys)
         if exit:
             exit.held, exit.hold = held, hold
+
+    def _report(self, began: float, held: Any, error: BaseException | None, exit: object) -> None:
+        name, seconds, hold = self._name or "", _native.uptime() - began, held._hold if held else None
+        on_release = _observers.report(
+            _observers.Wait(name, self._client.label, seconds, hold, error, exit is not None)
+        )
+        if held:
+            held._on_release = on_release
 
     def _finish(self, held: Any, release: _native.Operation[None] | None, error: BaseException | None) -> Any:
         return (held or self._take_open_hold())._finish(None, release, error)
