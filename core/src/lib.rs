@@ -72,8 +72,11 @@ pub use api::{
     force_release, holder, holders, lock,
 };
 pub use base::{Error, Result};
+pub use engine::locks_held;
+pub use recipes::election::{Candidate, Election, elect};
 pub use recipes::leases::{Leases, leases};
 pub use recipes::lock_all::{HeldAll, lock_all};
+pub use recipes::once::{Once, clear_once, once};
 pub use recipes::slots::{instance_id, semaphore};
 #[cfg(feature = "postgres")]
 pub use recipes::transaction_lock::{TransactionLock, transaction_lock};

@@ -7,11 +7,15 @@
 #![allow(dead_code)]
 
 use std::fmt::{Debug, Display};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crosslock::testing::{self, Proxy, Server};
 use crosslock::zookeeper::{Create, Mode, Node, Transaction, ZooKeeper};
-use crosslock::{Client, Error, ForceRelease, Held, HeldAll, Holder, Leases, Lock, Result, TransactionLock};
+use crosslock::{
+    Candidate, Client, Election, Error, ForceRelease, Held, HeldAll, Holder, Leases, Lock, Once, Result,
+    TransactionLock,
+};
 
 fn is<T>(_: T) {}
 
@@ -202,4 +206,38 @@ fn test_kit(client: &Client, server: &Server, proxy: &Proxy, text: &str) {
     is::<u16>(Proxy::port(proxy));
     is::<Result<()>>(Proxy::reopen(proxy));
     is::<[fn(&Proxy); 3]>([Proxy::close, Proxy::freeze, Proxy::unfreeze]);
+}
+
+fn jobs(client: &Client, name: &str, once: Once, candidate: Candidate, election: &Election) {
+    implements!(Once, Candidate: Debug + Clone);
+    implements!(Election: Debug);
+    is::<usize>(crosslock::locks_held());
+    is::<Lock>(Lock::shared(client.lock(name)));
+    spawns::<()>(Client::close_within(client, Duration::ZERO));
+    is::<fn(&Client, Duration)>(Client::close_within_blocking);
+
+    is::<[Once; 2]>([crosslock::once(name, Duration::ZERO), Client::once(client, name, Duration::ZERO)]);
+    awaits::<Result<bool>>(crosslock::clear_once(name));
+    spawns::<Result<bool>>(Client::clear_once(client, name));
+    is::<[fn(Once, Duration) -> Once; 3]>([Once::timeout, Once::ttl, Once::max_hold]);
+    let once = Once::metadata(Once::retry(once, false), name);
+    is::<Result<Option<u64>>>(Once::run_blocking(&once, |held| held.fencing_token_blocking()));
+    spawns::<Result<Option<u64>>>(
+        async move { Once::run(&once, async |held| held.fencing_token().await).await },
+    );
+
+    is::<[Candidate; 2]>([crosslock::elect(name), Client::elect(client, name)]);
+    let candidate = Candidate::metadata(Candidate::ttl(candidate, Duration::ZERO), name);
+    is::<Result<Election>>(Candidate::start(candidate.clone()));
+    is::<Result<Election>>(Candidate::spawn(candidate.clone(), |held: &Held| held.check()));
+    if let Ok((election, serving)) = Candidate::lead(candidate, |held: Arc<Held>| async move { held.check() })
+    {
+        is::<Election>(election);
+        spawns::<()>(serving);
+    }
+    is::<bool>(Election::is_leader(election));
+    spawns::<Result<Option<Holder>>>(Election::leader(election));
+    spawns::<()>(Election::resign(election));
+    spawns::<()>(Election::close(election));
+    is::<fn(&Election)>(Election::close_blocking);
 }

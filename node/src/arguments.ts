@@ -60,6 +60,14 @@ export function callback<F>(what: string, value: F | undefined): F {
   return value;
 }
 
+/** A function to call under a lock. */
+export function work<F>(what: string, value: F | undefined): F {
+  if (types.isGeneratorFunction(value)) {
+    throw new ConfigError("the work cannot be a generator, which would run unlocked; use acquire inside it");
+  }
+  return callback(what, value);
+}
+
 type Checks = Record<string, (what: string, value: unknown) => unknown>;
 export type Checked<C extends Checks> = { [Key in keyof C]?: ReturnType<C[Key]> };
 

@@ -1,13 +1,25 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import { inspect, types } from "node:util";
 import * as check from "./arguments";
+import { Election } from "./election";
 import { ConfigError } from "./errors";
 import { Held, HeldAll, type HeldSlot, type Hold, type Work, whileHeld } from "./held";
 import { type ForceReleaseOptions, type Holder, toHolder } from "./holder";
 import { Leases } from "./leases";
 import { type Handle, type NativeOptions, native, type Operation, type Store } from "./native";
+import { observer } from "./observer";
 import { call, callAsync } from "./operation";
-import { HOLD_OPTIONS, type HoldOptions, LOCK_OPTIONS, type LockOptions } from "./options";
+import {
+  type CloseOptions,
+  ELECTION_OPTIONS,
+  type ElectionOptions,
+  HOLD_OPTIONS,
+  type HoldOptions,
+  LOCK_OPTIONS,
+  type LockOptions,
+  ONCE_OPTIONS,
+  type OnceOptions,
+} from "./options";
 import { lockTransaction, type TransactionConnection, type TransactionLockOptions } from "./transaction";
 import { ZooKeeper } from "./zookeeper";
 
@@ -22,21 +34,29 @@ function acquireWith<T>(
   return callAsync(() => start(checked), true, checked?.signal);
 }
 
-/** Sorts out the arguments `options?, work`, then acquires, works and releases. */
+/** Sorts out the arguments `options?, work`. */
+function optionsAndWork<O, W>([first, second]: [(O | W | undefined)?, (W | undefined)?]): [
+  O | undefined,
+  W | undefined,
+] {
+  if (typeof first !== "function") return [first as O | undefined, second];
+  if (second !== undefined)
+    throw new ConfigError("the options come before the function to run, not after it");
+  return [undefined, first as W];
+}
+
+/** Acquires, works and releases. */
 async function runUnderLock<H extends Hold, T>(
-  [first, second]: [OptionsOrWork<H, T>?, Work<H, T>?],
+  rest: [OptionsOrWork<H, T>?, Work<H, T>?],
   acquire: (options: LockOptions | undefined) => Promise<H>,
 ): Promise<T> {
-  if (typeof first === "function" && second !== undefined) {
-    throw new ConfigError("the options come before the function to run, not after it");
-  }
-  const [options, work] = typeof first === "function" ? [undefined, first] : [first, second];
-  const checkedWork = check.callback("the work to do under the lock", work);
-  if (types.isGeneratorFunction(checkedWork)) {
-    throw new ConfigError("the work cannot be a generator, which would run unlocked; use acquire inside it");
-  }
+  const [options, work] = optionsAndWork<LockOptions, Work<H, T>>(rest);
+  const checkedWork = check.work("the work to do under the lock", work);
   return await whileHeld(await acquire(options), checkedWork);
 }
+
+/** What `once` gives: the work's value, unless it was skipped. */
+export type OnceResult<T> = { ran: true; value: T } | { ran: false; value: undefined };
 
 /** Like `runUnderLock` if there is work to do; otherwise the caller gets the hold. */
 function runOrAcquire<H extends Hold, T>(
@@ -86,21 +106,40 @@ export class Client implements AsyncDisposable {
    * @throws {LockTimeout} if others held the lock throughout `timeoutMs`.
    * @throws {StoreError} if the store did not answer, or refused.
    */
-  async acquire(name: string, options?: LockOptions): Promise<Held> {
-    check.lockName(name);
-    return new Held(
-      name,
-      await acquireWith(options, LOCK_OPTIONS, (checked) => native.acquire(this.store, name, checked)),
-    );
+  acquire(name: string, options?: LockOptions): Promise<Held> {
+    return this.#observed(name, async () => {
+      check.lockName(name);
+      const grant = await acquireWith(options, LOCK_OPTIONS, (checked) =>
+        native.acquire(this.store, name, checked),
+      );
+      return new Held(name, grant);
+    });
+  }
+
+  #observed<H extends Hold | null>(name: string, acquire: () => Promise<H>): Promise<H> {
+    const { begin } = observer;
+    if (!begin) return acquire();
+    return (async () => {
+      const observation = begin(name, this.toString());
+      const held = await acquire().catch((error) => {
+        observation.waited(false, error);
+        throw error;
+      });
+      observation.waited(held !== null);
+      held?.observe(observation);
+      return held;
+    })();
   }
 
   /** One attempt: null if the lock is taken. */
-  async tryAcquire(name: string, options?: HoldOptions): Promise<Held | null> {
-    check.lockName(name);
-    const grant = await acquireWith(options, HOLD_OPTIONS, (checked) =>
-      native.tryAcquire(this.store, name, checked),
-    );
-    return grant && new Held(name, grant);
+  tryAcquire(name: string, options?: HoldOptions): Promise<Held | null> {
+    return this.#observed(name, async () => {
+      check.lockName(name);
+      const grant = await acquireWith(options, HOLD_OPTIONS, (checked) =>
+        native.tryAcquire(this.store, name, checked),
+      );
+      return grant && new Held(name, grant);
+    });
   }
 
   /**
@@ -113,8 +152,10 @@ export class Client implements AsyncDisposable {
   lockAll<T>(names: Iterable<string>, ...rest: [OptionsOrWork<HeldAll, T>?, Work<HeldAll, T>?]) {
     return runOrAcquire(rest, async (options) => {
       const all = check.lockNames(names);
-      return new HeldAll(
-        await acquireWith(options, LOCK_OPTIONS, (checked) => native.lockAll(this.store, all, checked)),
+      const take = (checked?: NativeOptions) => native.lockAll(this.store, all, checked);
+      return await this.#observed(
+        all[0] ?? "",
+        async () => new HeldAll(await acquireWith(options, LOCK_OPTIONS, take)),
       );
     });
   }
@@ -145,17 +186,66 @@ export class Client implements AsyncDisposable {
     return this.#slot(native.instanceId, service, limit, options, HOLD_OPTIONS);
   }
 
-  async #slot(
+  #slot(
     take: typeof native.semaphore,
     name: string,
     limit: number,
     options: unknown,
     allowed: typeof HOLD_OPTIONS,
   ): Promise<HeldSlot> {
+    return this.#observed(name, async () => {
+      check.lockName(name);
+      check.count("the limit", limit);
+      const grant = await acquireWith(options, allowed, (checked) => take(this.store, name, limit, checked));
+      return new Held(name, grant) as HeldSlot;
+    });
+  }
+
+  /**
+   * Lets one caller in the fleet do `work` per `withinMs`. It takes the lock `name` and looks for a mark. If the
+   * lock is busy or the mark is there, the work is skipped. Otherwise it runs, and is marked if it does not throw.
+   *
+   * @throws {StoreError} if the store fails, also if the work is done but its mark cannot be written.
+   * @throws {LockLost} if the lock was lost during the work, which may so have run elsewhere too.
+   */
+  async once<T>(name: string, options: OnceOptions, work: Work<Held, T>): Promise<OnceResult<T>> {
     check.lockName(name);
-    check.count("the limit", limit);
-    const grant = await acquireWith(options, allowed, (checked) => take(this.store, name, limit, checked));
-    return new Held(name, grant) as HeldSlot;
+    const { withinMs, retry = true, ...checked } = check.options(options, ONCE_OPTIONS);
+    const within = check.milliseconds("withinMs", withinMs);
+    check.work("the work to do once", work);
+    const held = await this.#observed(name, async () => {
+      const grant = await callAsync(
+        () => native.once(this.store, name, within, retry, checked),
+        true,
+        checked.signal,
+      );
+      return grant && new Held(name, grant);
+    });
+    return held ? { ran: true, value: await whileHeld(held, work) } : { ran: false, value: undefined };
+  }
+
+  /** Removes the mark of `name`, so that the next caller does the work. False if there was none. */
+  clearOnce(name: string): Promise<boolean> {
+    return callAsync(() => native.clearOnce(this.store, check.lockName(name)));
+  }
+
+  /**
+   * Stands for election in the background, until it is closed. The leader holds the lock `name`.
+   *
+   * On each win it calls `lead(held)`, which should end once `held.signal` aborts. Outages and errors of `lead`
+   * become process warnings, and are tried again after a pause.
+   */
+  elect(name: string, lead: Work<Held, unknown>): Election;
+  elect(name: string, options?: ElectionOptions, lead?: Work<Held, unknown>): Election;
+  elect(
+    name: string,
+    ...rest: [(ElectionOptions | Work<Held, unknown> | undefined)?, (Work<Held, unknown> | undefined)?]
+  ): Election {
+    const [options, lead] = optionsAndWork<ElectionOptions, Work<Held, unknown>>(rest);
+    if (lead !== undefined) check.work("lead", lead);
+    const checked = check.options(options, ELECTION_OPTIONS);
+    const id = call(() => native.elect(this.store, check.lockName(name), checked, lead !== undefined));
+    return new Election(id, name, lead, () => this.holder(name));
   }
 
   /** The leases of `owner`. They need Cassandra, ZooKeeper, Azure, Redis or memory. */
@@ -209,9 +299,21 @@ export class Client implements AsyncDisposable {
     return broken && toHolder(broken);
   }
 
-  /** Fails this client's waiters, releases its locks and disconnects. An idle client needs no closing. */
-  close(): Promise<void> {
-    return callAsync(() => native.close(this.store));
+  /**
+   * Fails this client's waiters, refuses new calls, and waits up to `timeoutMs` for the holders to release. Then it
+   * releases what is left and disconnects. An idle client needs no closing.
+   */
+  close(options: CloseOptions | undefined): Promise<void>;
+  close(): Promise<void>;
+  close(options?: CloseOptions): Promise<void> {
+    return callAsync(() => {
+      // As a signal's listener or a test's hook, it is given arguments that are not meant for it.
+      const isPlain = typeof options === "object" && options?.constructor?.name === "Object";
+      const { timeoutMs = 0 } = check.options(isPlain ? options : undefined, {
+        timeoutMs: check.milliseconds,
+      });
+      return native.close(this.store, timeoutMs);
+    });
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -19,7 +19,18 @@ export interface HoldEvent {
   heldMs: number;
 }
 
-const channels = ["acquired", "timed_out", "released", "lost"].map((event) => channel(`crosslock:${event}`));
+/** The message on `crosslock:store_error`. */
+export interface StoreErrorEvent {
+  /** The lock concerned, if there is one. */
+  name?: string;
+  /** The store's URL, without secrets or options. */
+  store: string;
+  message: string;
+}
+
+const channels = ["acquired", "timed_out", "released", "lost", "store_error"].map((event) =>
+  channel(`crosslock:${event}`),
+);
 const debug = debuglog("crosslock");
 let listening = false;
 
@@ -39,6 +50,7 @@ export function publishEvents(eventLoop: EventLoop): void {
   for (const { message, warn, event, ...fields } of events) {
     if (warn) process.emitWarning(message, "CrosslockWarning");
     else debug("%s", message);
-    if (event) channel(`crosslock:${event}`).publish(fields);
+    if (event)
+      channel(`crosslock:${event}`).publish(event === "store_error" ? { ...fields, message } : fields);
   }
 }

@@ -3,6 +3,7 @@ import { inspect } from "node:util";
 import { milliseconds } from "./arguments";
 import { LockLost } from "./errors";
 import { type Grant, type GrantOfAll, native } from "./native";
+import type { Observation } from "./observer";
 import { call, callAsync, watch } from "./operation";
 
 /** What the hold of one lock and the hold of several have in common. */
@@ -13,6 +14,7 @@ export abstract class Hold implements AsyncDisposable {
   #stage: "held" | "releasing" | "forgotten" = "held";
   #loss: unknown;
   #controller: AbortController | undefined;
+  #observation: Observation | undefined;
 
   /** @internal */
   constructor(id: number, name: string, members?: readonly Hold[]) {
@@ -68,14 +70,30 @@ export abstract class Hold implements AsyncDisposable {
    *
    * @throws {LockLost} if the lock was lost while it was held.
    */
-  async release(): Promise<void> {
+  release(): Promise<void> {
+    return this.end(false);
+  }
+
+  /** @internal If the work has succeeded, `once` writes its mark before the release. */
+  async end(hasSucceeded: boolean): Promise<void> {
     if (this.#stage !== "held") return;
     this.#stage = "releasing";
     try {
-      await callAsync(() => native.release(this.#id));
+      await callAsync(() => native.release(this.#id, hasSucceeded));
     } finally {
       this.#forget();
+      this.#observation?.released(this.lost);
     }
+  }
+
+  /** @internal */
+  observe(observation: Observation): void {
+    this.#observation = observation;
+  }
+
+  /** @internal */
+  run<T>(work: Work<this, T>): T | PromiseLike<T> {
+    return this.#observation ? this.#observation.run(() => work(this)) : work(this);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -182,12 +200,12 @@ function mayBeAbortByLoss(error: unknown): boolean {
 export async function whileHeld<H extends Hold, T>(held: H, work: Work<H, T>): Promise<T> {
   let result: T;
   try {
-    result = await work(held);
+    result = await held.run(work);
   } catch (error) {
     const loss = mayBeAbortByLoss(error) ? held.abortReason : undefined;
     await held.release().catch(() => {});
     throw loss ?? error;
   }
-  await held.release();
+  await held.end(true);
   return result;
 }

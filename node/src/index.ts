@@ -4,7 +4,8 @@
  */
 import { type Client, defaultClient } from "./client";
 
-export { Client, type ConnectOptions, configure, connect } from "./client";
+export { Client, type ConnectOptions, configure, connect, type OnceResult } from "./client";
+export { Election } from "./election";
 export {
   ConfigError,
   LimitExceeded,
@@ -14,11 +15,11 @@ export {
   StoreError,
   Unsupported,
 } from "./errors";
-export type { HoldEvent, WaitEvent } from "./events";
+export type { HoldEvent, StoreErrorEvent, WaitEvent } from "./events";
 export { Held, HeldAll, type HeldSlot } from "./held";
 export type { ForceReleaseOptions, Holder } from "./holder";
 export { Leases } from "./leases";
-export type { HoldOptions, LockOptions } from "./options";
+export type { CloseOptions, ElectionOptions, HoldOptions, LockOptions, OnceOptions } from "./options";
 export type { TransactionConnection, TransactionLockOptions } from "./transaction";
 export { ZooKeeper, type ZooKeeperMode, type ZooKeeperNode, ZooKeeperTransaction } from "./zookeeper";
 
@@ -34,6 +35,12 @@ export const lockAll: Client["lockAll"] = defaultClient.lockAll.bind(defaultClie
 export const semaphore: Client["semaphore"] = defaultClient.semaphore.bind(defaultClient);
 /** Takes a number that no other instance of the service has. See {@link Client.instanceId}. */
 export const instanceId: Client["instanceId"] = defaultClient.instanceId.bind(defaultClient);
+/** Lets one caller in the fleet do some work per period. See {@link Client.once}. */
+export const once: Client["once"] = defaultClient.once.bind(defaultClient);
+/** Removes the mark of `once`. See {@link Client.clearOnce}. */
+export const clearOnce: Client["clearOnce"] = defaultClient.clearOnce.bind(defaultClient);
+/** Stands for election until it is closed. See {@link Client.elect}. */
+export const elect: Client["elect"] = defaultClient.elect.bind(defaultClient);
 /** One owner's leases, which outlive the process. See {@link Client.leases}. */
 export const leases: Client["leases"] = defaultClient.leases.bind(defaultClient);
 /** Locks a name until a Postgres transaction ends. See {@link Client.transactionLock}. */

@@ -22,6 +22,7 @@ export interface NativeOptions {
   ttlMs?: number | undefined;
   maxHoldMs?: number | undefined;
   metadata?: string | undefined;
+  shared?: boolean | undefined;
 }
 
 export interface NativeHolder {
@@ -53,6 +54,7 @@ interface Addon {
   takeEvents(eventLoop: EventLoop): NativeEvent[] | null;
   wantAllEvents(eventLoop: EventLoop, isWanted: boolean): void;
   keepAlive(eventLoop: EventLoop, alive: boolean): void;
+  locksHeld(): number;
   cancel(id: number): void;
   exit(): void;
   runCommand(words: string[]): number;
@@ -60,7 +62,7 @@ interface Addon {
   connect(url: string, previous: string | undefined): Handle<"client">;
   configure(client: Handle<"client">): void;
   describe(store: Store): string;
-  close(store: Store): Operation<void>;
+  close(store: Store, timeoutMs: number): Operation<void>;
 
   readonly MAX_NAMES: number;
   isName(name: string): boolean;
@@ -70,13 +72,29 @@ interface Addon {
   lockAll(store: Store, names: string[], options?: NativeOptions): Operation<GrantOfAll>;
   semaphore(store: Store, name: string, limit: number, options?: NativeOptions): Operation<Grant>;
   instanceId(store: Store, service: string, limit: number, options?: NativeOptions): Operation<Grant>;
+  once(
+    store: Store,
+    name: string,
+    withinMs: number,
+    retry: boolean,
+    options: NativeOptions,
+  ): Operation<Grant | null>;
+  clearOnce(store: Store, name: string): Operation<boolean>;
+
+  elect(store: Store, name: string, options: NativeOptions, hasLead: boolean): number;
+  isLeader(id: number): boolean;
+  resign(id: number): Operation<void>;
+  closeElection(id: number): Operation<void>;
+  outlastElection(id: number): Operation<void>;
+  nextTerm(id: number): Operation<Grant | null>;
+  endTerm(id: number, hasFailed: boolean): void;
 
   isLost(id: number): boolean;
   check(id: number): void;
   setMaxHold(id: number, limitMs: number): void;
   waitLost(id: number): Operation<boolean>;
   fencingToken(id: number): Operation<bigint>;
-  release(id: number): Operation<void>;
+  release(id: number, hasSucceeded: boolean): Operation<void>;
   forget(id: number): void;
 
   holder(store: Store, name: string): Operation<NativeHolder | null>;

@@ -1,4 +1,4 @@
-import { abortSignal, milliseconds, text } from "./arguments";
+import { abortSignal, flag, milliseconds, text } from "./arguments";
 
 /** The options of an acquisition that does not wait. */
 export interface HoldOptions {
@@ -13,11 +13,35 @@ export interface HoldOptions {
   metadata?: string | undefined;
   /** Gives up the acquisition, which rejects with the signal's reason. It has no effect on a granted lock. */
   signal?: AbortSignal | undefined;
+  /**
+   * Takes the lock as a reader. Any number of readers can hold it together, but none beside a plain holder.
+   * Only `withLock`, `acquire`, `tryAcquire` and `lockAll` can do that.
+   */
+  shared?: boolean | undefined;
 }
 
 /** The options of an acquisition. */
 export interface LockOptions extends HoldOptions {
   /** How long to wait. The default is for ever; 0 is one attempt. */
+  timeoutMs?: number | undefined;
+}
+
+/** The options of `once`. */
+export interface OnceOptions extends Omit<HoldOptions, "shared"> {
+  /** How long the mark lasts from the start of the run, up to 5 years. */
+  withinMs: number;
+  /** With false the mark is written first, so that the work never runs twice, even if it fails. */
+  retry?: boolean | undefined;
+  /** How long to wait for a run that is under way, before skipping. The default is 0. */
+  timeoutMs?: number | undefined;
+}
+
+/** The options of `elect`. */
+export type ElectionOptions = Pick<HoldOptions, "ttlMs" | "metadata">;
+
+/** The options of `close`. */
+export interface CloseOptions {
+  /** How long to wait for the holders to release. The default is 0. */
   timeoutMs?: number | undefined;
 }
 
@@ -27,6 +51,11 @@ export const HOLD_OPTIONS = {
   maxHoldMs: milliseconds,
   metadata: text,
   signal: abortSignal,
+  shared: flag,
 };
 /** @internal */
 export const LOCK_OPTIONS = { timeoutMs: milliseconds, ...HOLD_OPTIONS };
+/** @internal */
+export const ONCE_OPTIONS = { withinMs: milliseconds, retry: flag, ...LOCK_OPTIONS };
+/** @internal */
+export const ELECTION_OPTIONS = { ttlMs: milliseconds, metadata: text, shared: flag };

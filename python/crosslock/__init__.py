@@ -12,6 +12,7 @@ The functions of this module use the store given to `configure`, else the one in
 from . import _native
 from ._client import Client, configure, connect
 from ._client import default_store as _default
+from ._election import Election
 from ._errors import (
     ConfigError,
     LimitExceeded,
@@ -26,6 +27,7 @@ from ._held import AsyncHeld, AsyncHeldAll, Held, HeldAll
 from ._holder import Holder
 from ._leases import Leases
 from ._lock import Lock
+from ._once import Once
 from ._zookeeper import ZooKeeper, ZooKeeperNode, ZooKeeperTransaction
 
 __version__ = _native.VERSION
@@ -35,6 +37,10 @@ lock_all = _default.lock_all
 semaphore = _default.semaphore
 instance_id = _default.instance_id
 instance_id_async = _default.instance_id_async
+once = _default.once
+clear_once = _default.clear_once
+clear_once_async = _default.clear_once_async
+elect = _default.elect
 leases = _default.leases
 transaction_lock = _default.transaction_lock
 transaction_lock_async = _default.transaction_lock_async
@@ -51,6 +57,7 @@ __all__ = [
     "AsyncHeldAll",
     "Client",
     "ConfigError",
+    "Election",
     "Held",
     "HeldAll",
     "Holder",
@@ -60,14 +67,18 @@ __all__ = [
     "LockError",
     "LockLost",
     "LockTimeout",
+    "Once",
     "SelfDeadlock",
     "StoreError",
     "Unsupported",
     "ZooKeeper",
     "ZooKeeperNode",
     "ZooKeeperTransaction",
+    "clear_once",
+    "clear_once_async",
     "configure",
     "connect",
+    "elect",
     "force_release",
     "force_release_async",
     "holder",
@@ -79,6 +90,7 @@ __all__ = [
     "leases",
     "lock",
     "lock_all",
+    "once",
     "semaphore",
     "transaction_lock",
     "transaction_lock_async",

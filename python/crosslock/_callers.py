@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The client, the name and the slot. A plain lock is slot 1 of its name.
 LockKey = tuple[int, str, int]
+# In place of the slot, for a shared hold.
+READER = 0
 
 _current: ContextVar[Caller | None] = ContextVar("crosslock_caller", default=None)
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import copyreg
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Literal
 
 from . import _callers, _native, _process
+from ._election import Election
 from ._errors import ConfigError
-from ._held import AsyncHeld, AsyncHeldAll, Duration, Held, HeldAll
+from ._held import AsyncHeld, AsyncHeldAll, Duration, Held, HeldAll, seconds_of
 from ._holder import Holder, from_fields
 from ._leases import Leases
 from ._lock import Lock
+from ._once import Once
 from ._transaction import lock_transaction, lock_transaction_async
 from ._waiting import wait, wait_async
 from ._zookeeper import ZooKeeper
@@ -39,6 +42,7 @@ class _Store:
         max_hold: Duration | None = None,
         metadata: str | None = None,
         cancel_on_loss: bool = False,
+        shared: bool = False,
     ) -> Lock[Held, AsyncHeld]:
         """The lock called `name`, for `with`, `async with`, a decorator or `acquire()`.
 
@@ -53,8 +57,10 @@ class _Store:
             max_hold: How long a live holder may keep the lock before it counts as lost.
             metadata: A note of up to 4,096 bytes for those who look up the holder. SQL stores do not keep it.
             cancel_on_loss: Cancel the body of an `async with` when the lock is lost, and raise `LockLost`.
+            shared: Take it as a reader. Any number of readers can hold it together, but none beside a plain
+                holder. A store on which they could not overlap raises `Unsupported`.
         """
-        return Lock(self._client, "lock", name, 1, (timeout, ttl, max_hold, metadata), cancel_on_loss)
+        return Lock(self._client, "lock", name, 1, (timeout, ttl, max_hold, metadata, shared), cancel_on_loss)
 
     def lock_all(
         self,
@@ -65,12 +71,15 @@ class _Store:
         max_hold: Duration | None = None,
         metadata: str | None = None,
         cancel_on_loss: bool = False,
+        shared: bool = False,
     ) -> Lock[HeldAll, AsyncHeldAll]:
         """All of `names` or none, under one timeout. The options are those of `lock`.
 
         Every caller takes them in the same order, so overlapping sets cannot deadlock.
         """
-        return Lock(self._client, "lock_all", names, 1, (timeout, ttl, max_hold, metadata), cancel_on_loss)
+        return Lock(
+            self._client, "lock_all", names, 1, (timeout, ttl, max_hold, metadata, shared), cancel_on_loss
+        )
 
     def semaphore(
         self,
@@ -82,33 +91,98 @@ class _Store:
         max_hold: Duration | None = None,
         metadata: str | None = None,
         cancel_on_loss: bool = False,
+        shared: Literal[False] = False,
     ) -> Lock[Held, AsyncHeld]:
         """A lock for up to `limit` holders (1 to 1,024). The options are those of `lock`.
 
         `held.slot` is the lowest number found free. Where callers differ in `limit`, the largest wins.
         """
         return Lock(
-            self._client, "semaphore", name, limit, (timeout, ttl, max_hold, metadata), cancel_on_loss
+            self._client, "semaphore", name, limit, (timeout, ttl, max_hold, metadata, shared), cancel_on_loss
         )
 
-    def _instance_id(self, service: str, limit: int, ttl: object, metadata: object) -> Lock[Held, AsyncHeld]:
-        return Lock(self._client, "instance_id", service, limit, (None, ttl, None, metadata), False)
+    def _instance_id(self, service: str, limit: int, options: tuple[object, ...]) -> Lock[Held, AsyncHeld]:
+        return Lock(self._client, "instance_id", service, limit, options, False)
 
     def instance_id(
-        self, service: str, limit: int, *, ttl: Duration | None = None, metadata: str | None = None
+        self,
+        service: str,
+        limit: int,
+        *,
+        ttl: Duration | None = None,
+        metadata: str | None = None,
+        shared: Literal[False] = False,
     ) -> Held:
         """Takes the lowest free id from 1 to `limit` among the instances of `service`, as `held.slot`.
 
         It is kept until it is released or the process exits; stop using it if it is lost.
         This never waits: with all ids taken it raises `LimitExceeded`.
         """
-        return self._instance_id(service, limit, ttl, metadata).acquire()
+        return self._instance_id(service, limit, (None, ttl, None, metadata, shared)).acquire()
 
     async def instance_id_async(
-        self, service: str, limit: int, *, ttl: Duration | None = None, metadata: str | None = None
+        self,
+        service: str,
+        limit: int,
+        *,
+        ttl: Duration | None = None,
+        metadata: str | None = None,
+        shared: Literal[False] = False,
     ) -> AsyncHeld:
         """`instance_id` for asyncio."""
-        return await self._instance_id(service, limit, ttl, metadata).acquire_async()
+        return await self._instance_id(service, limit, (None, ttl, None, metadata, shared)).acquire_async()
+
+    def once(
+        self,
+        name: str | Callable[..., str],
+        within: Duration,
+        *,
+        retry: bool = True,
+        timeout: Duration | None = 0,
+        ttl: Duration | None = None,
+        max_hold: Duration | None = None,
+        metadata: str | None = None,
+        cancel_on_loss: bool = False,
+        shared: Literal[False] = False,
+    ) -> Once:
+        """Lets one caller in the fleet do the work called `name` per `within`, in a block or as a decorator.
+
+        It takes the lock `name` and looks for a mark. If the lock is busy or the mark is there, the work is
+        skipped. Otherwise it runs, and is marked if it ends without an error. The other options are those of
+        `lock`.
+
+        Args:
+            within: How long the mark lasts from the start of the run, up to 5 years.
+            retry: With `False` the mark is written first, so that even work that fails never runs twice.
+            timeout: How long to wait for a run that is under way, before skipping. `None` is for ever.
+        """
+        options = (math.inf if timeout is None else timeout, ttl, max_hold, metadata, shared, within, retry)
+        return Once(self._client, "once", name, 1, options, cancel_on_loss)
+
+    def clear_once(self, name: str) -> bool:
+        """Removes the mark of `name`, so that the next caller does the work. False if there was none."""
+        return wait(self._prepared().clear_once(name), name)
+
+    async def clear_once_async(self, name: str) -> bool:
+        """`clear_once` for asyncio."""
+        return await wait_async(self._prepared().clear_once(name), name)
+
+    def elect(
+        self,
+        name: str,
+        lead: Callable[[Held], object] | Callable[[AsyncHeld], Awaitable[object]] | None = None,
+        *,
+        ttl: Duration | None = None,
+        metadata: str | None = None,
+        shared: Literal[False] = False,
+    ) -> Election:
+        """Stands for election in the background, until it is closed. The leader holds the lock `name`.
+
+        On each win it calls `lead(held)`. A plain function runs on a thread of its own, and should return
+        once `held.lost` is true. A coroutine function runs as a task, which is cancelled on a loss. Outages
+        and errors of `lead` are logged, and tried again after a pause.
+        """
+        return Election(self._prepared(), name, lead, (None, ttl, None, metadata, shared))
 
     def leases(self, owner: str, ttl: Duration) -> Leases:
         """Leases of `ttl` for `owner`: the way to take a lock in one process and release it in another.
@@ -184,13 +258,16 @@ class Client(_Store):
     In a `with` or `async with` block it is closed at the end.
     """
 
-    def close(self) -> None:
-        """Fails the waiters, makes every hold lost and releases it, and disconnects. Waits up to 2 s."""
-        wait(self._client.close())
+    def close(self, timeout: Duration | None = 0) -> None:
+        """Fails the waiters, refuses new calls, and waits up to `timeout` for the holders to release.
 
-    async def close_async(self) -> None:
+        Then it makes every hold that is left lost, releases it and disconnects, which takes up to 2 s more.
+        """
+        wait(self._client.close(seconds_of(timeout)))
+
+    async def close_async(self, timeout: Duration | None = 0) -> None:
         """`close` for asyncio."""
-        await wait_async(self._client.close())
+        await wait_async(self._client.close(seconds_of(timeout)))
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import _callers, _hubs, _native, _process
 from ._callers import Caller
@@ -13,13 +13,13 @@ from ._errors import SelfDeadlock
 from ._waiting import suspend
 
 if TYPE_CHECKING:
-    from ._lock import Lock
+    from ._acquirer import Acquirer
 
 # Nearly every wait is over by then, and so pays for no check.
 PAUSE_SECONDS = 0.02
 
 
-def refuse_blocking(lock: Lock[Any, Any], operation: _native.Operation[object], caller: Caller) -> None:
+def refuse_blocking(lock: Acquirer, operation: _native.Operation[object], caller: Caller) -> None:
     """Raises if blocking for `operation` would stop the only code that can free `lock`."""
     holders = set(caller.with_outer())
     if sys.is_finalizing():
@@ -41,9 +41,7 @@ def refuse_blocking(lock: Lock[Any, Any], operation: _native.Operation[object], 
             raise error
 
 
-async def refuse_suspending(
-    lock: Lock[Any, Any], operation: _native.Operation[object], caller: Caller
-) -> None:
+async def refuse_suspending(lock: Acquirer, operation: _native.Operation[object], caller: Caller) -> None:
     """Raises if only the task itself, or the code that runs its loop, can free `lock`."""
     holders = caller.with_outer()
     blocked = _process.blocked.copy().values() if caller.outer else ()
@@ -60,20 +58,37 @@ async def refuse_suspending(
         quiet_pauses = 0 if _is_closing_generator() else quiet_pauses + 1
 
 
-def _find(
-    lock: Lock[Any, Any], holders: Collection[Caller], waiters: Collection[Lock[Any, Any]]
-) -> SelfDeadlock | None:
+def is_nested_reader(lock: Acquirer, caller: Caller) -> bool:
+    """Whether the caller already shares this lock. Only a writer that waits for it can then be in its way."""
+    keys = [(lock._client.id, name, _callers.READER) for name in lock._names]
+    return len(keys) == 1 and any(holder.has(keys[0]) for holder in caller.with_outer())
+
+
+def behind_own_writer(name: str | None) -> SelfDeadlock:
+    return SelfDeadlock(
+        f"this thread or task holds lock {name!r} shared, so it cannot wait for it again behind a writer",
+        name=name,
+    )
+
+
+def _find(lock: Acquirer, holders: Collection[Caller], waiters: Collection[Acquirer]) -> SelfDeadlock | None:
     """The error, if those who cannot go on have every slot of a name or are ahead in the queue for it."""
     if sum(len(holder.holds) for holder in holders) + len(waiters) < lock._limit:
         return None
     client = lock._client.id
-    wanted = [set(other._names) for other in waiters if other._client.id == client]
+    rivals = [other for other in waiters if not (other._is_shared and lock._is_shared)]
+    wanted = [set(other._names) for other in rivals if other._client.id == client]
     for name in lock._names:
         slots = range(1, lock._limit + 1)
         held = sum(any(holder.has((client, name, slot)) for holder in holders) for slot in slots)
         if held == lock._limit:
             message = f"this thread or task already holds lock {name!r}, and locks are not re-entrant"
             return SelfDeadlock(message, name=name)
+        if not lock._is_shared and any(holder.has((client, name, _callers.READER)) for holder in holders):
+            held += 1
+            if held == lock._limit:
+                message = f"this thread or task holds lock {name!r} shared, and there is no upgrade"
+                return SelfDeadlock(message, name=name)
         if held + sum(name in names for names in wanted) >= lock._limit:
             message = (
                 f"this thread already waits for lock {name!r}, in code that cannot go on before this call "

@@ -31,10 +31,14 @@ def refuse_unless_function(target: Any) -> None:
             f"a lock cannot decorate this {kind.__name__} object, which is more than a function; "
             "put @lock(...) below the other decorators, directly above the `def`"
         )
-    # A generator's body runs after the call has returned, also under a wrapper such as `contextmanager`.
-    bodies = (target, type(target).__call__, inspect.unwrap(target))
-    if any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in bodies):
+    if is_generator(target):
         raise ConfigError("a lock cannot decorate a generator; use a `with` block inside it")
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
+    """Its body runs after the call has returned, also under a wrapper such as `contextmanager`."""
+    bodies = (function, type(function).__call__, inspect.unwrap(function))
+    return any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in bodies)
 
 
 def _can_run_its_function_otherwise(target: object) -> bool:
@@ -61,7 +65,7 @@ def warn_of_templates(names: Iterable[str], function: Callable[..., Any]) -> Non
                 warnings.warn(
                     f"every call locks the very text {name!r}; to name the lock after the arguments, "
                     f"pass a function: lambda {', '.join(parameters)}: f{example!r}",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
                 return
 
@@ -78,15 +82,15 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def wrap(function: F, is_async: bool, lock_for: Callable[..., Any]) -> F:
-    """`lock_for` gets the arguments of each call."""
+    """`lock_for` gets the arguments of each call. A block that gives no hold is one that `once` skips."""
 
     async def locked_async(*args: Any, **kwargs: Any) -> Any:
-        async with lock_for(*args, **kwargs):
-            return await function(*args, **kwargs)
+        async with lock_for(*args, **kwargs) as held:
+            return None if held is None else await function(*args, **kwargs)
 
     def locked(*args: Any, **kwargs: Any) -> Any:
-        with lock_for(*args, **kwargs):
-            result = function(*args, **kwargs)
+        with lock_for(*args, **kwargs) as held:
+            result = None if held is None else function(*args, **kwargs)
             if isinstance(result, CoroutineType):
                 result.close()
                 raise ConfigError(

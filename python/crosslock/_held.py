@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Duration = float | timedelta
 
 
-def _seconds(timeout: Duration | None) -> float:
+def seconds_of(timeout: Duration | None) -> float:
     return math.inf if timeout is None else _native.seconds("timeout", timeout)
 
 
@@ -55,7 +55,9 @@ class _HeldBase:
         job = None if caller.task else _callers.current_job()
         hold.list_in(_process.holds, hold, caller)
         for key in lock_keys:
-            hold.list_in(caller.holds, key, (hold, job))
+            # Of nested readers, the outermost stays longest.
+            if key[2] != _callers.READER or not caller.has(key):
+                hold.list_in(caller.holds, key, (hold, job))
 
     def _enter(self, exit: _native.BlockExit | None) -> None:
         """A block makes the hold its own, whoever acquired it."""
@@ -116,7 +118,7 @@ class _Blocking(_HeldBase):
     def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Waits for the end of the hold: true if it was lost, false on its release or at `timeout`."""
         ended = self._hold.wait_lost()
-        return block(ended, self._hold.name, _seconds(timeout)) and ended.result()
+        return block(ended, self._hold.name, seconds_of(timeout)) and ended.result()
 
     def release(self) -> None:
         """Releases, waiting up to 2 s. Raises `LockLost` if the lock was lost. Later calls do nothing."""
@@ -134,7 +136,7 @@ class _Blocking(_HeldBase):
     def _finish(
         self, _: object, release: _native.Operation[None] | None, error: BaseException | None
     ) -> None:
-        release = release or self._hold.release()
+        release = release or self._hold.end_block(error is None)
         if self._on_release:
             self._report_release(error)
         try:
@@ -189,7 +191,7 @@ class _Awaiting(_HeldBase):
         """Waits for the end of the hold: true if it was lost, false on its release or at `timeout`."""
         _callers.require_asyncio(self._hold.name)
         ended = self._hold.wait_lost()
-        return await suspend(ended, self._hold.name, _seconds(timeout)) and ended.result()
+        return await suspend(ended, self._hold.name, seconds_of(timeout)) and ended.result()
 
     async def release(self) -> None:
         """Releases, waiting up to 2 s. Raises `LockLost` if the lock was lost. Later calls do nothing.
@@ -235,7 +237,7 @@ class _Awaiting(_HeldBase):
     async def _finish(
         self, _: object, release: _native.Operation[None] | None, error: BaseException | None
     ) -> None:
-        release = release or self._hold.release()
+        release = release or self._hold.end_block(error is None)
         if self._on_release:
             self._report_release(error)
         if self._stop_cancel_on_loss(error):

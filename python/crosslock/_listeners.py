@@ -95,7 +95,7 @@ def of_loop(loop: AbstractEventLoop, name: str | None) -> Listener:
         if CAN_WATCH_PIPES:
             loop.add_reader(listener.wake_queue.fileno(), listener.dispatch)
         else:
-            _start_thread(name, listener.relay, loop.is_closed, loop.call_soon_threadsafe)
+            start_thread(name, listener.relay, loop.is_closed, loop.call_soon_threadsafe)
         by_loop[weakref.ref(loop)] = listener
     return listener
 
@@ -110,7 +110,7 @@ def on_own_thread(name: str | None) -> Listener:
             listener.dispatch()
 
     try:
-        _start_thread(name, listen)
+        start_thread(name, listen)
     except StoreError:
         if threading.main_thread().is_alive() and not sys.is_finalizing():
             raise
@@ -118,7 +118,7 @@ def on_own_thread(name: str | None) -> Listener:
     return listener
 
 
-def _start_thread(name: str | None, run: Callable[..., None], *arguments: object) -> None:
+def start_thread(name: str | None, run: Callable[..., None], *arguments: object) -> None:
     try:
         if sys.is_finalizing():
             # Python 3.12 refuses by itself. Earlier ones wait for ever for the thread to begin.

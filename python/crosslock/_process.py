@@ -7,19 +7,23 @@ import os
 import sys
 import threading
 from logging import DEBUG
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import _events, _hubs, _listeners, _native
 from ._callers import Caller
 
 if TYPE_CHECKING:
-    from ._lock import Lock
+    from ._acquirer import Acquirer
 
 # Every delivered hold with who uses it. Being here keeps it from garbage collection.
 holds: dict[_native.Hold, Caller] = {}
 # The acquisitions under way, with who wants what: those of threads and greenlets, and those of tasks.
-blocked: dict[_native.Operation[object], tuple[Caller, Lock[Any, Any]]] = {}
-suspended: dict[_native.Operation[object], tuple[Caller, Lock[Any, Any]]] = {}
+blocked: dict[_native.Operation[object], tuple[Caller, Acquirer]] = {}
+suspended: dict[_native.Operation[object], tuple[Caller, Acquirer]] = {}
+# Those that have not been closed. Being here keeps them from garbage collection.
+elections: set[_native.Election] = set()
+
+_EXIT_SECONDS = 2
 
 # Whose state this is. A fork from C, as uWSGI makes, runs none of Python's hooks.
 _pid = os.getpid()
@@ -31,7 +35,7 @@ _logging = threading.Lock()
 
 def prepare(name: str | None = None) -> _listeners.Listener:
     """Comes before each call to a store. Returns the listener that runs in the background."""
-    _native.want_debug_events(_events.logger.isEnabledFor(DEBUG))
+    _native.want_debug_events(_events.logger.isEnabledFor(DEBUG) or bool(_events.listeners))
     return (_pid == os.getpid() and _background) or _start(name)
 
 
@@ -67,6 +71,10 @@ def _at_exit(exiting_thread: int | None = None) -> None:
     for hold, caller in holds.copy().items():
         if caller.thread not in still_running:
             hold.release()
+    deadline = _native.uptime() + _EXIT_SECONDS
+    for closing in [election.close() for election in elections.copy()]:
+        while _native.uptime() < deadline and not closing.block(deadline - _native.uptime()):
+            pass
     _native.finish_releases()
     _events.flush()
     if _logging.acquire(timeout=1):
@@ -116,7 +124,7 @@ def _in_forked_child() -> None:
     global _background, _logging, _pid
     _native.forget_events()
     _listeners.forget()
-    for table in (holds, blocked, suspended):
+    for table in (holds, blocked, suspended, elections):
         table.clear()
     _background, _logging = None, threading.Lock()
     _pid = os.getpid()

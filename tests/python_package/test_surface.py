@@ -19,10 +19,10 @@ from .helpers import assert_runs_silently
 ERRORS = {"LockError", "LockTimeout", "LockLost", "StoreError", "ConfigError", "Unsupported"}
 ERRORS |= {"LimitExceeded", "SelfDeadlock"}
 TYPES = {"Client", "Lock", "Held", "AsyncHeld", "HeldAll", "AsyncHeldAll", "Holder", "Leases"}
-TYPES |= {"ZooKeeper", "ZooKeeperNode", "ZooKeeperTransaction"}
-WAITING_CALLS = {"instance_id", "holder", "holders", "force_release", "transaction_lock"}
+TYPES |= {"ZooKeeper", "ZooKeeperNode", "ZooKeeperTransaction", "Once", "Election"}
+WAITING_CALLS = {"instance_id", "holder", "holders", "force_release", "transaction_lock", "clear_once"}
 CALLS = {"lock", "lock_all", "semaphore", "leases", *WAITING_CALLS, *(f"{c}_async" for c in WAITING_CALLS)}
-CALLS |= {"zookeeper"}
+CALLS |= {"zookeeper", "once", "elect"}
 HOLDING = {"ttl", "lost", "check", "on_lost", "wait_lost", "set_max_hold", "release"}
 
 

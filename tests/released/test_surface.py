@@ -79,7 +79,7 @@ def command(tmp_path):
 def test_command_has_the_recorded_actions_and_flags(command):
     actions = re.search(r"(?s)Commands:\n(.*?)\n\n", command("--help").stdout)[1]
     lines = []
-    for action in ["", *sorted(set(re.findall(r"(?m)^  (\w+)", actions)) - {"help"})]:
+    for action in ["", *sorted(set(re.findall(r"(?m)^  (\w[\w-]*)", actions)) - {"help"})]:
         text = command(*action.split(), "--help").stdout
         lines.append(re.search(r"Usage: (.*)", text)[1])
         flags = re.findall(r"(?m)^ {2,6}((?:-\w, )?--[\w-]+(?: <\w+>)?)", text)

@@ -47,16 +47,20 @@ def _cassandra_rows(url, prefix, cleanup):
 
 
 def _sql_rows(url, prefix, _cleanup):
-    """A row of the lock table, or a record beside it."""
+    """A row of the lock table, or a record or mark beside it."""
     with Database(url.geturl()) as database:
-        tables = [table for table in database.tables() if re.fullmatch(r"\w+(_locks|_crosslock)", table)]
+        tables = [
+            table for table in database.tables() if re.fullmatch(r"\w+(_locks|_crosslock|_once)", table)
+        ]
         return sum(prefix in str(row) for table in tables for row in database.sql(f"SELECT * FROM {table}"))
 
 
 # The other stores write nothing per name, except Azure and ShedLock, where one entry is meant to stay.
 COUNTERS = {
     "file": _files,
-    **dict.fromkeys(["postgres_table", "mysql_table", "postgres_laravel", "mysql_symfony"], _sql_rows),
+    **dict.fromkeys(
+        ["postgres", "mysql", "postgres_table", "mysql_table", "postgres_laravel", "mysql_symfony"], _sql_rows
+    ),
     "redis": _redis_keys,
     "zookeeper": _zookeeper_nodes,
     "cassandra": _cassandra_rows,

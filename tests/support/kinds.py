@@ -16,6 +16,8 @@ class Kind:
     # A lock ends with its holder's connection or process, without waiting for the ttl.
     ends_with_holder: bool = False
     leases: bool = False
+    # It has shared locks.
+    readers: bool = False
     # The shortest ttl that the tests use, and the longest that the store keeps.
     short_ttl: float = 2
     longest_ttl: float | None = None
@@ -63,6 +65,7 @@ def _rows(server, layout, *, is_slow=False, **options):
         server=server.upper(),
         options={"layout": layout, **options},
         leases=True,
+        readers=layout == "table",
         lateness=_LATENESS[layout],
         checks_password=True,
         folds_names=collates,
@@ -74,7 +77,7 @@ def _rows(server, layout, *, is_slow=False, **options):
 
 _SQL = Kind("sql", ends_with_holder=True, checks_password=True, knows=("host", "pid"))
 _POSTGRES_SCHEMES = ("postgres", "postgresql", "pgsql", "psql", "postgis", "timescale", "timescalegis")
-_POSTGRES = replace(_SQL, schemes=_POSTGRES_SCHEMES)
+_POSTGRES = replace(_SQL, schemes=_POSTGRES_SCHEMES, readers=True)
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "rediscache", "tcp", "tls", "unix", "sentinel")
 _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 # A row gets a second more than the ttl, because the server counts from the start of the current one.
@@ -85,8 +88,8 @@ _CASSANDRA = Kind(
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("file", ("file", "local"), ends_with_holder=True),
-        Kind("memory", ("memory",), shared=False, leases=True, names_rival=True),
+        Kind("file", ("file", "local"), ends_with_holder=True, readers=True),
+        Kind("memory", ("memory",), shared=False, leases=True, readers=True, names_rival=True),
         replace(_POSTGRES, name="postgres", server="POSTGRES"),
         replace(_POSTGRES, name="pgbouncer", server="PGBOUNCER"),
         replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION"),
@@ -102,7 +105,7 @@ KINDS = {
         _rows("mysql", "symfony"),
         _rows("postgres", "shedlock", is_slow=True),
         _rows("mariadb", "shedlock"),
-        Kind("redis", _REDIS_SCHEMES, "REDIS", leases=True, names_rival=True),
+        Kind("redis", _REDIS_SCHEMES, "REDIS", leases=True, readers=True, names_rival=True),
         Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
         _CASSANDRA,
         replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}),

@@ -6,6 +6,8 @@ A worker reads lines of JSON, `[COMMAND, ARGUMENTS...]`, and answers each with
     acquire NAME, try_acquire NAME, semaphore NAME LIMIT, instance_id NAME LIMIT
         Keeps the hold under NAME, and gives its slot, or else whether it was taken.
         Python's `acquire` also takes a timeout.
+    share NAME, once NAME SECONDS, elect NAME, is_leader NAME
+        `share` keeps a reader's hold. `once` does no work, and gives whether it ran.
     lost NAME, fencing_token NAME, release NAME
     deposit NAME LEDGER TIMES
         Under the lock: counts the ledger's lines, pauses, and appends `COUNT+1 TOKEN LANGUAGE`.

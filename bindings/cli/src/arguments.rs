@@ -7,7 +7,6 @@ use std::time::Duration;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 
-use crate::failure::code;
 use crate::output::{escaped, unless_secret};
 
 const EXAMPLES: &str = "\
@@ -30,7 +29,8 @@ Exit codes:
 Examples:
   crosslock run migrations -- ./manage.py migrate
   crosslock run -w 30 --max-hold 10m deploy -- ./deploy.sh
-  crosslock run -n -E 0 --min-hold 1m nightly -- ./report.sh    # in cron, on every host
+  crosslock run --once 20h nightly -- ./report.sh    # in cron, on every host
+  crosslock run -s catalogue -- ./export.sh
   crosslock run --limit 3 encoders -- ffmpeg -i in.mov out.mp4";
 
 const STATUS_EXAMPLES: &str = "\
@@ -46,6 +46,10 @@ Where you can, stop the holder instead.
 Examples:
   crosslock break deploy
   crosslock break --yes --whole-connection deploy";
+
+const CLEAR_ONCE_EXAMPLES: &str = "\
+Examples:
+  crosslock clear-once nightly";
 
 const DOCTOR_EXAMPLES: &str = "\
 Exits with 69 if a check fails.
@@ -94,6 +98,12 @@ pub enum Action {
     /// Take a lock away from its holder
     #[command(after_help = BREAK_EXAMPLES)]
     Break(Break),
+    /// Remove the mark of `run --once`, so that the next call runs the command
+    #[command(after_help = CLEAR_ONCE_EXAMPLES)]
+    ClearOnce {
+        /// The lock
+        name: String,
+    },
     /// Check that a store is safe to lock on
     #[command(after_help = DOCTOR_EXAMPLES)]
     Doctor,
@@ -108,12 +118,18 @@ pub struct Run {
     /// Do not wait if the lock is taken
     #[arg(short = 'n', long, alias = "nonblock", conflicts_with = "wait")]
     pub no_wait: bool,
-    /// Wait this long at most [default: for ever]
+    /// Wait this long at most [default: for ever, or 0 with --once]
     #[arg(short, long, alias = "timeout", value_name = "SECONDS", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// Exit with this code if the lock stays taken
-    #[arg(short = 'E', long, value_name = "CODE", default_value_t = code::BUSY)]
-    pub conflict_exit_code: u8,
+    /// Exit with this code if the lock stays taken [default: 75, or 0 with --once]
+    #[arg(short = 'E', long, value_name = "CODE")]
+    pub conflict_exit_code: Option<u8>,
+    /// Share the lock with other readers
+    #[arg(short, long)]
+    pub shared: bool,
+    /// Skip the command if it is running, or has succeeded in a run that began less than this long ago
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub once: Option<Duration>,
     /// How long others wait if this host dies or is cut off [default: the URL's, else 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub ttl: Option<Duration>,
@@ -150,7 +166,7 @@ pub struct Break {
     /// Do not ask first
     #[arg(short, long)]
     pub yes: bool,
-    /// On SQL stores, go ahead even if the holder's other locks go too
+    /// Go ahead even if other locks go too: those on a SQL holder's connection, or a file's other readers
     #[arg(long)]
     pub whole_connection: bool,
     /// The lock that has this key, as status prints it

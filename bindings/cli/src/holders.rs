@@ -1,11 +1,11 @@
-//! `crosslock status` and `crosslock break`.
+//! `crosslock status`, `crosslock break` and `crosslock clear-once`.
 
 use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
 use clap::builder::styling::Style;
 use crosslock::internal::{
-    block_on, force_release_key, force_release_limits, holder_of_key, status_of, stores_in_use,
+    block_on, force_release_key, force_release_shown, holder_of_key, holders_of, status_of, stores_in_use,
 };
 use crosslock::{Client, Error, Holder};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ const LOOK_UP: &str = "To look up one lock: crosslock status NAME";
 pub fn status(client: &Client, options: &Status) -> Outcome {
     let name = options.name.as_deref();
     let mut holders = match name {
-        Some(name) => Vec::from_iter(block_on(client.holder(name))?),
+        Some(name) => block_on(holders_of(client, name))?,
         None => block_on(client.holders()).map_err(|error| match error {
             Error::Unsupported { .. } => Failure::new(code::STORE, format!("{error}\n{LOOK_UP}")),
             _ => error.into(),
@@ -46,33 +46,44 @@ pub fn status(client: &Client, options: &Status) -> Outcome {
 pub fn break_lock(client: &Client, options: &Break) -> Outcome {
     let (name, key) = (options.name.as_deref(), options.key.clone().unwrap_or_default());
     let lock = name.map_or_else(|| format!("with the key {key:?}"), |name| format!("{name:?}"));
-    let holder = match name {
-        Some(name) => block_on(client.holder(name))?,
-        None => block_on(holder_of_key(client, key))?,
+    let holders = match name {
+        Some(name) => block_on(holders_of(client, name))?,
+        None => Vec::from_iter(block_on(holder_of_key(client, key))?),
     };
-    if name.is_none() && holder.is_none() {
+    if name.is_none() && holders.is_empty() {
         return print_store(client).and_then(|()| print(&format!("No lock {lock} is held."))).map(|()| 0);
     }
-    show(client, name, holder.as_slice())?;
-    let Some(holder) = holder else { return Ok(0) };
-    if !options.yes && std::io::stdin().is_terminal() && !confirms() {
+    show(client, name, &holders)?;
+    if holders.is_empty() {
+        return Ok(0);
+    } else if !options.yes && std::io::stdin().is_terminal() && !confirms() {
         return Err(Failure::new(code::FAILED, format!("lock {lock} was left alone")));
     }
-    // Only the holder that was shown, however long the question stood.
-    let is_broken = match name {
-        Some(name) => {
-            let limits = force_release_limits(Some(holder.id), options.whole_connection);
-            block_on(client.force_release(name, limits)).map(|broken| broken.is_some())
-        }
-        None => block_on(force_release_key(client, holder, options.whole_connection)).map(|()| true),
-    };
     let with_flag = |error: Error| {
         Failure::from(error).reworded("ask for the whole connection", "add --whole-connection")
+    };
+    // Only the holders that were shown, however long the question stood.
+    let is_broken = match name {
+        Some(name) => block_on(force_release_shown(client, name, holders, options.whole_connection)),
+        None => {
+            block_on(force_release_key(client, holders[0].clone(), options.whole_connection)).map(|()| true)
+        }
     };
     match is_broken.map_err(with_flag)? {
         true => print(&format!("Broke lock {lock}.")),
         false => print(&format!("Lock {lock} was released in the meantime.")),
     }
+    .map(|()| 0)
+}
+
+pub fn clear_once(client: &Client, name: &str) -> Outcome {
+    let was_marked = block_on(client.clear_once(name))?;
+    print_store(client)?;
+    print(&if was_marked {
+        format!("Cleared the mark of {name:?}.")
+    } else {
+        format!("{name:?} has no mark.")
+    })
     .map(|()| 0)
 }
 
@@ -88,11 +99,11 @@ fn show(client: &Client, name: Option<&str>, holders: &[Holder]) -> Result<(), F
         let is_free = |name| format!("{EXACT_NAME}\nLock {name:?} is free.");
         return print(&name.map_or("No lock is held.".into(), is_free));
     }
-    let heading = ["NAME", "HOST", "PID", "HELD FOR", "HOLDER", "METADATA", "TIME LEFT", "WAITERS"];
+    let heading = ["NAME", "HOST", "PID", "HELD FOR", "HOLDER", "METADATA", "TIME LEFT", "WAITERS", "MODE"];
     let mut rows: Vec<_> =
         [heading.map(String::from).to_vec()].into_iter().chain(holders.iter().map(row)).collect();
-    // Each of the last two goes before the holder, or is left out if the store does not know it.
-    let known: Vec<_> = (6..8).filter(|column| rows[1..].iter().any(|row| row[*column] != "-")).collect();
+    // Each of the last three goes before the holder, or is left out if it has nothing to show.
+    let known: Vec<_> = (6..9).filter(|column| rows[1..].iter().any(|row| row[*column] != "-")).collect();
     let columns = [&[0, 1, 2, 3], &known[..], &[4, 5]].concat();
     rows.iter_mut().for_each(|row| *row = columns.iter().map(|column| row[*column].clone()).collect());
     let lines = table(&rows);
@@ -115,6 +126,7 @@ fn row(holder: &Holder) -> Vec<String> {
             .time_left
             .map(|left| if left == Duration::MAX { "no end".into() } else { whole_seconds(left) }),
         status_of(holder).waiters.map(|waiters| waiters.to_string()),
+        status_of(holder).is_shared.then(|| "shared".into()),
     ];
     cells.map(|cell| cell.unwrap_or_else(|| "-".into())).to_vec()
 }
@@ -132,6 +144,7 @@ fn to_json(client: &Client, holders: &[Holder]) -> String {
             "metadata": holder.metadata,
             "seconds_left": time_left.filter(|left| *left != Duration::MAX).map(|left| left.as_millis() as f64 / 1e3),
             "expires": time_left.map(|left| left != Duration::MAX),
+            "shared": status_of(holder).is_shared,
             "waiters": status_of(holder).waiters,
         })
     };

@@ -52,6 +52,7 @@ fn dispatch(Arguments { store, action }: Arguments, inherited: Inherited) -> Out
         Action::Run(options) => run::run(&connect(&url(store)?)?, &options, inherited),
         Action::Status(options) => holders::status(&connect(&url(store)?)?, &options),
         Action::Break(options) => holders::break_lock(&connect(&url(store)?)?, &options),
+        Action::ClearOnce { name } => holders::clear_once(&connect(&url(store)?)?, &name),
         Action::Doctor => url(store).and_then(|url| doctor::doctor(&connect(&url)?, &connect(&url)?)),
         Action::Completions { shell } => {
             let mut script = Vec::new();

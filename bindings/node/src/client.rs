@@ -7,7 +7,7 @@ use napi::{ValueType, sys};
 use napi_derive::napi;
 
 use crate::operation::Operation;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, duration};
 
 /// The first argument of every call on a store: a client's handle, or for the default store the
 /// [`Environment`]. Workers and test runners have copies of the environment that Rust cannot see.
@@ -56,9 +56,9 @@ pub fn describe(store: Store) -> Outcome<String> {
 }
 
 #[napi(catch_unwind)]
-pub fn close(store: Store) -> Operation {
-    Operation::start(async {
-        store.0?.close().await;
+pub fn close(store: Store, timeout_ms: f64) -> Operation {
+    Operation::start(async move {
+        store.0?.close_within(duration("timeoutMs", timeout_ms)?).await;
         Ok(())
     })
 }

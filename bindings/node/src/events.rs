@@ -69,3 +69,8 @@ fn broadcast(level: Level, record: LogRecord) {
         }
     }
 }
+
+#[napi(catch_unwind)]
+pub fn locks_held() -> f64 {
+    crosslock::locks_held() as f64
+}

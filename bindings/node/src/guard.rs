@@ -23,7 +23,7 @@ fn insert(guard: Guard) -> Id {
 }
 
 /// A hold on its way to JavaScript, which gets `[id, ttlMs, slot]`.
-pub struct Grant(Guard);
+pub struct Grant(pub Guard);
 
 impl From<Held> for Grant {
     fn from(held: Held) -> Grant {
@@ -75,9 +75,11 @@ pub fn fencing_token(id: i64) -> napi::Result<Operation> {
     Ok(Operation::start(async { token.await.map(BigInt::from) }))
 }
 
+/// If the work `has_succeeded`, `once` first writes its mark.
 #[napi(catch_unwind)]
-pub fn release(id: i64) -> napi::Result<Operation> {
-    Ok(Operation::start(find(id)?.release()))
+pub fn release(id: i64, has_succeeded: bool) -> napi::Result<Operation> {
+    let guard = find(id)?;
+    Ok(if has_succeeded { Operation::start(guard.finish()) } else { Operation::start(guard.release()) })
 }
 
 /// Drops a released hold, and throws its loss if it had one.

@@ -5,6 +5,7 @@
 
 pub mod client;
 pub mod command;
+pub mod election;
 pub mod event_loop;
 pub mod events;
 pub mod guard;

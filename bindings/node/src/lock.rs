@@ -1,6 +1,6 @@
 //! The ways to acquire.
 
-use crosslock::internal::{LockOptions, check_lock};
+use crosslock::internal::{Guard, LockOptions, check_lock};
 use crosslock::{Lock, Result};
 use napi_derive::napi;
 
@@ -23,18 +23,23 @@ pub struct Options {
     pub ttl_ms: Option<f64>,
     pub max_hold_ms: Option<f64>,
     pub metadata: Option<String>,
+    pub shared: Option<bool>,
 }
 
-fn with_options<G: Send + 'static>(lock: Lock<G>, options: Option<Options>) -> Result<Lock<G>> {
-    let Some(options) = options else { return Ok(lock) };
+pub fn lock_options(options: Option<Options>) -> Result<LockOptions> {
+    let Some(options) = options else { return Ok(LockOptions::default()) };
     let read = |what, milliseconds: Option<f64>| milliseconds.map(|value| duration(what, value)).transpose();
-    let options = LockOptions {
+    Ok(LockOptions {
         timeout: read("timeoutMs", options.timeout_ms)?,
         ttl: read("ttlMs", options.ttl_ms)?,
         max_hold: read("maxHoldMs", options.max_hold_ms)?,
         metadata: options.metadata,
-    };
-    Ok(options.apply(lock))
+        is_shared: options.shared.unwrap_or(false),
+    })
+}
+
+fn with_options<G: Send + 'static>(lock: Lock<G>, options: Option<Options>) -> Result<Lock<G>> {
+    Ok(lock_options(options)?.apply(lock))
 }
 
 /// Lets middleware refuse bad options when it is set up, rather than at each request.
@@ -73,4 +78,18 @@ pub fn instance_id(store: Store, service: String, limit: u32, options: Option<Op
     Operation::start(async move {
         with_options(store.0?.instance_id(service, limit), options)?.await.map(Grant::from)
     })
+}
+
+/// Gives null if the work is to be skipped.
+#[napi(catch_unwind)]
+pub fn once(store: Store, name: String, within_ms: f64, retry: bool, options: Options) -> Operation {
+    Operation::start(async move {
+        let once = store.0?.once(name, duration("withinMs", within_ms)?).retry(retry);
+        Ok(lock_options(Some(options))?.begin_once(once)?.await?.map(|run| Grant(Guard::Once(run))))
+    })
+}
+
+#[napi(catch_unwind)]
+pub fn clear_once(store: Store, name: String) -> Operation {
+    Operation::start(async move { store.0?.clear_once(&name).await })
 }

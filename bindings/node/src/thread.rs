@@ -11,6 +11,7 @@ use std::rc::Rc;
 use crosslock::internal::Guard;
 use napi_derive::napi;
 
+use crate::election::Candidacy;
 use crate::operation::Work;
 
 /// Counted from 1.
@@ -20,6 +21,7 @@ pub struct ThreadState {
     last_id: Id,
     pub operations: BTreeMap<Id, Work>,
     pub guards: BTreeMap<Id, Rc<Guard>>,
+    pub elections: BTreeMap<Id, Rc<Candidacy>>,
     /// The test kit's servers and proxies.
     pub fixtures: BTreeMap<Id, Rc<dyn Any>>,
 }
@@ -31,6 +33,7 @@ thread_local! {
             last_id: 0,
             operations: BTreeMap::new(),
             guards: BTreeMap::new(),
+            elections: BTreeMap::new(),
             fixtures: BTreeMap::new(),
         }))
     };
@@ -56,6 +59,7 @@ pub fn already_gone() -> napi::Error {
 fn release_all() {
     // Waiters go first, or they would be granted what the guards release.
     drop(with(|state| std::mem::take(&mut state.operations)));
+    drop(with(|state| std::mem::take(&mut state.elections)));
     drop(with(|state| std::mem::take(&mut state.guards)));
 }
 

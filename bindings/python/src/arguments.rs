@@ -35,6 +35,11 @@ pub fn count(what: &str, value: &Bound<'_, PyAny>) -> PyResult<u32> {
     }
 }
 
+/// Not by truth, which would take the text "false" for true.
+pub fn flag(what: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    value.extract().map_err(|_| wrong_type(what, "True or False", value))
+}
+
 /// From seconds or a `timedelta`.
 pub fn duration(what: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
     let py = value.py();

@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use crosslock::Holder;
 use crosslock::internal::{
-    Variables, chosen_client, client_id, connect_moving, default_client, force_release_limits,
-    swap_configured,
+    Variables, chosen_client, client_id, connect_moving, default_client, duration_from_seconds,
+    force_release_limits, swap_configured,
 };
 use pyo3::prelude::*;
 
@@ -76,12 +76,14 @@ impl Client {
         Ok(self.resolve()?.to_string())
     }
 
-    fn close(&self) -> PyResult<Operation> {
-        let closing = self.resolve()?.close();
-        Ok(Operation::unit(async {
-            closing.await;
-            Ok(())
-        }))
+    #[pyo3(signature = (seconds = 0.0))]
+    fn close(&self, seconds: f64) -> PyResult<Operation> {
+        let timeout = duration_from_seconds("timeout", seconds).map_err(to_python)?;
+        Ok(Operation::infallible(self.resolve()?.close_within(timeout)))
+    }
+
+    fn clear_once(&self, name: &Bound<'_, PyAny>) -> PyResult<Operation> {
+        Ok(Operation::new(self.resolve()?.clear_once(lock_name(name)?)))
     }
 
     fn holder(&self, name: &Bound<'_, PyAny>) -> PyResult<Operation> {

@@ -66,9 +66,15 @@ fn next_event() -> Option<(u8, String, Fields)> {
     Some((level, message, Fields { event, lock, store, waited_seconds, held_seconds }))
 }
 
+#[pyfunction]
+fn locks_held() -> usize {
+    crosslock::locks_held()
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(collect_events, module)?)?;
     module.add_function(wrap_pyfunction!(forget_events, module)?)?;
     module.add_function(wrap_pyfunction!(want_debug_events, module)?)?;
+    module.add_function(wrap_pyfunction!(locks_held, module)?)?;
     module.add_function(wrap_pyfunction!(next_event, module)?)
 }

@@ -55,7 +55,7 @@ impl BlockExit {
         // `ExitStack.push` looks the method up and enters nothing, so another manager's block may have taken it.
         let is_own = entered.is_some_and(|entered| entered.as_ptr() == manager.as_ptr());
         let (held, hold) = if is_own { (held, hold) } else { (None, None) };
-        let release = hold.map(|hold| hold.get().release(py));
+        let release = hold.map(|hold| hold.get().end_block(py, error.is_none()));
         interpreter::call(&finish, &(manager, held, release, error).into_pyobject(py)?)
     }
 

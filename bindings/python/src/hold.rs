@@ -126,8 +126,17 @@ impl Hold {
 
     /// Starts the release, which goes on whatever becomes of the operation.
     pub fn release(&self, py: Python<'_>) -> Operation {
+        self.end_block(py, false)
+    }
+
+    /// `release` at the end of a block. If that has succeeded, `once` first writes its mark.
+    pub fn end_block(&self, py: Python<'_>, has_succeeded: bool) -> Operation {
         self.released.store(true, Ordering::Relaxed);
-        let release = Operation::unit(self.guard.release());
+        let release = if has_succeeded {
+            Operation::unit(self.guard.finish())
+        } else {
+            Operation::unit(self.guard.release())
+        };
         self.unlist(py);
         release
     }

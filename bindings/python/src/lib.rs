@@ -7,6 +7,7 @@ mod arguments;
 mod client;
 mod clock;
 mod command;
+mod election;
 mod errors;
 mod events;
 mod exit;
@@ -31,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     client::register(module)?;
     clock::register(module)?;
     command::register(module)?;
+    election::register(module)?;
     errors::register(module)?;
     events::register(module)?;
     exit::register(module)?;

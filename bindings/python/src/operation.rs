@@ -51,6 +51,13 @@ impl Operation {
         Operation::new(async { work.await.map(|()| None::<bool>) })
     }
 
+    pub fn infallible(work: impl Future<Output = ()> + Send + 'static) -> Operation {
+        Operation::unit(async {
+            work.await;
+            Ok(())
+        })
+    }
+
     fn advance(&self, py: Python<'_>, waker: &Waker) -> PyResult<bool> {
         let result = match &mut *locked(&self.0) {
             State::Running(work) => match work.as_mut().poll(&mut Context::from_waker(waker)) {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use crosslock::Lock;
 use crosslock::internal::{Guard, LockOptions, check_lock, client_id};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-use crate::arguments::{count, duration, lock_name, text};
+use crate::arguments::{count, duration, flag, lock_name, text};
 use crate::client::Client;
 use crate::errors::{config_error, to_python};
 use crate::hold::Hold;
@@ -17,6 +18,8 @@ enum Subject {
     All(Vec<String>),
     Semaphore(String, u32),
     InstanceId(String, u32),
+    /// With `within` and `retry`.
+    Once(String, Duration, bool),
 }
 
 /// A checked description of a lock. It finds its client at each acquisition.
@@ -38,6 +41,9 @@ impl Request {
             Subject::InstanceId(name, limit) => {
                 check_lock(&self.options.apply(crosslock::instance_id(name, *limit)))
             }
+            Subject::Once(name, within, _) => {
+                self.options.begin_once(crosslock::once(name, *within)).map(drop)
+            }
         }
     }
 
@@ -58,16 +64,34 @@ impl Request {
 
 type Any<'py> = Bound<'py, PyAny>;
 
+/// From the timeout, ttl, max_hold and metadata, and then perhaps `shared`.
+pub fn lock_options(options: &Any<'_>) -> PyResult<LockOptions> {
+    let options = options.cast::<PyTuple>()?;
+    let given = |index: usize| {
+        (index < options.len())
+            .then(|| options.get_item(index).ok())
+            .flatten()
+            .filter(|value| !value.is_none())
+    };
+    Ok(LockOptions {
+        timeout: given(0).map(|value| duration("timeout", &value)).transpose()?,
+        ttl: given(1).map(|value| duration("ttl", &value)).transpose()?,
+        max_hold: given(2).map(|value| duration("max_hold", &value)).transpose()?,
+        metadata: given(3).map(|value| text("metadata", &value).map(str::to_owned)).transpose()?,
+        is_shared: given(4).map_or(Ok(false), |value| flag("shared", &value))?,
+    })
+}
+
 #[pymethods]
 impl Request {
-    /// `options` are the timeout, ttl, max_hold and metadata.
+    /// `options` are those of [`lock_options`]. After them, `once` has `within` and `retry`.
     #[new]
     fn new<'py>(
         client: &Client,
         kind: &str,
         subject: &Any<'py>,
         limit: &Any<'py>,
-        options: (Option<Any<'py>>, Option<Any<'py>>, Option<Any<'py>>, Option<Any<'py>>),
+        options: &Any<'py>,
     ) -> PyResult<Request> {
         let name = |value: &Any<'py>| lock_name(value).map(str::to_owned);
         let subject = match kind {
@@ -77,15 +101,13 @@ impl Request {
             }
             "semaphore" => Subject::Semaphore(name(subject)?, count("limit", limit)?),
             "instance_id" => Subject::InstanceId(name(subject)?, count("limit", limit)?),
+            "once" => {
+                let (within, retry) = (options.get_item(5)?, options.get_item(6)?);
+                Subject::Once(name(subject)?, duration("within", &within)?, flag("retry", &retry)?)
+            }
             _ => return Err(config_error(format!("there is no lock of the kind {kind:?}"))),
         };
-        let (timeout, ttl, max_hold, metadata) = options;
-        let options = LockOptions {
-            timeout: timeout.map(|value| duration("timeout", &value)).transpose()?,
-            ttl: ttl.map(|value| duration("ttl", &value)).transpose()?,
-            max_hold: max_hold.map(|value| duration("max_hold", &value)).transpose()?,
-            metadata: metadata.map(|value| text("metadata", &value).map(str::to_owned)).transpose()?,
-        };
+        let options = lock_options(options)?;
         let request = Request { client: client.clone(), subject, options };
         request.check().map_err(to_python)?;
         Ok(request)
@@ -103,6 +125,11 @@ impl Request {
             }
             Subject::InstanceId(name, limit) => {
                 self.start(client.instance_id(name, *limit), Guard::One, id, try_once)
+            }
+            Subject::Once(name, within, retry) => {
+                let beginning =
+                    self.options.begin_once(client.once(name, *within).retry(*retry)).map_err(to_python)?;
+                Operation::new(async move { Ok(beginning.await?.map(|run| Hold::new(Guard::Once(run), id))) })
             }
         })
     }

@@ -4,13 +4,14 @@ use std::env::var_os;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 
 use super::lock::{Lock, OneName};
-use crate::base::{Error, Result, log};
+use crate::base::{Error, Moment, Result, log};
 use crate::engine::Engine;
 use crate::runtime::{PerProcess, Process, block_on, with_room};
 use crate::store::Target;
@@ -82,13 +83,19 @@ impl Client {
     /// Fails the waiters, makes every hold lost and releases it, and disconnects. Waits up to 2 s for the store.
     /// The closing starts with the call, and finishes whether or not the future is awaited.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.close_within(Duration::ZERO)
+    }
+
+    /// [`Client::close`] that first waits up to `timeout` for the holders to release. Meanwhile their locks stay
+    /// valid, new calls are refused, and leaders resign. Instance ids are kept to the end, and not waited for.
+    pub fn close_within(&self, timeout: Duration) -> impl Future<Output = ()> + Send + use<> {
         self.0.closed.store(true, Ordering::SeqCst);
-        let closing = self.0.engine.take().map(|engine| {
+        let closing = self.0.engine.get().map(|engine| {
             let (done, is_done) = oneshot::channel::<()>();
-            let process = engine.process;
+            let (process, client) = (engine.process, self.clone());
             process.start(async move {
-                engine.close().await;
-                drop(done);
+                engine.close(Moment::now() + timeout).await;
+                drop((client.0.engine.take(), done));
             });
             process.bind(is_done.map(Ok))
         });
@@ -98,6 +105,11 @@ impl Client {
     /// [`Client::close`] for blocking code.
     pub fn close_blocking(&self) {
         block_on(self.close());
+    }
+
+    /// [`Client::close_within`] for blocking code.
+    pub fn close_within_blocking(&self, timeout: Duration) {
+        block_on(self.close_within(timeout));
     }
 
     pub(crate) fn target(&self) -> &Target {
@@ -117,7 +129,7 @@ impl Client {
         }
         let process = Process::current()?;
         let engine = self.0.engine.get_or_init(process, || Engine::new(process, self.0.target.clone()));
-        // Closing sets its flag and then takes the engine, so it cannot miss one that is returned here.
+        // Closing sets its flag and then looks for the engine, so it cannot miss one that is returned here.
         check_open().map(|()| engine)
     }
 

@@ -13,15 +13,19 @@ use crate::store::{Finding, Holder};
 pub struct ForceRelease {
     /// Break the lock only if it still has this [`Holder::id`].
     pub holder_id: Option<String>,
-    /// On SQL stores, go ahead even though the holder's other locks on that connection go too.
+    /// Go ahead even though other locks go too: on SQL stores those on the holder's connection, and on files those of
+    /// the other readers.
     pub whole_connection: bool,
 }
 
 impl Client {
-    /// Who holds `name`, or `None` if it is free.
+    /// Who holds `name`, or `None` if it is free. Of several readers it gives one.
     pub fn holder(&self, name: &str) -> impl Future<Output = Result<Option<Holder>>> + Send + use<> {
         let name: Arc<str> = name.into();
-        self.run("look up", Some(name.clone()), |engine| async move { find_holder(&engine, &name).await })
+        self.run("look up", Some(name.clone()), |engine| async move {
+            let prefixed = engine.prefixed(&name);
+            Ok(retrying!(engine, engine.store.holder(&prefixed))?.map(|holder| named(holder, &name)))
+        })
     }
 
     /// Every holder on the store, leaving out locks that are known to be outside this client's `lock_prefix`.
@@ -42,6 +46,7 @@ impl Client {
     }
 
     /// Takes `name` from its holder, and returns who that was, or `None` if it was free.
+    /// Without a `holder_id`, it takes a shared lock from all its readers, and returns the first.
     /// The lock is free at once, while the holder may take a third of its `ttl` to learn of it.
     ///
     /// # Errors
@@ -52,18 +57,43 @@ impl Client {
         name: &str,
         limits: ForceRelease,
     ) -> impl Future<Output = Result<Option<Holder>>> + Send + use<> {
+        self.break_holders(name, limits.holder_id.map(|id| vec![id]), limits.whole_connection)
+    }
+
+    /// Breaks the holders that have one of `ids`, or without them all.
+    fn break_holders(
+        &self,
+        name: &str,
+        ids: Option<Vec<String>>,
+        whole_connection: bool,
+    ) -> impl Future<Output = Result<Option<Holder>>> + Send + use<> {
         let name: Arc<str> = name.into();
         self.run("break", Some(name.clone()), move |engine| async move {
-            let Some(holder) = find_holder(&engine, &name).await? else { return Ok(None) };
-            if limits.holder_id.is_some_and(|id| id != holder.id) {
-                return Err(changed());
+            let mut holders = find_holders(&engine, &name).await?;
+            if holders.is_empty() {
+                return Ok(None);
             }
-            let name = engine.prefixed(&name);
-            let broken =
-                retrying!(engine, engine.store.force_release(&name, &holder, limits.whole_connection))?;
-            if broken { Ok(Some(holder)) } else { Err(changed()) }
+            holders.retain(|holder| ids.as_ref().is_none_or(|ids| ids.contains(&holder.id)));
+            let (name, mut first_broken) = (engine.prefixed(&name), None);
+            for holder in holders {
+                if retrying!(engine, engine.store.force_release(&name, &holder, whole_connection))? {
+                    first_broken.get_or_insert(holder);
+                }
+            }
+            first_broken.map(Some).ok_or_else(changed)
         })
     }
+}
+
+/// Breaks those of the holders from [`holders_of`] that are still there. False if the lock is free.
+pub async fn force_release_shown(
+    client: &Client,
+    name: &str,
+    shown: Vec<Holder>,
+    whole_connection: bool,
+) -> Result<bool> {
+    let ids = shown.into_iter().map(|holder| holder.id).collect();
+    Ok(client.break_holders(name, Some(ids), whole_connection).await?.is_some())
 }
 
 fn changed() -> Error {
@@ -87,10 +117,22 @@ pub async fn force_release_key(client: &Client, holder: Holder, whole_connection
     client.run("break a key", None, free).await
 }
 
-async fn find_holder(engine: &Engine, name: &Arc<str>) -> Result<Option<Holder>> {
+/// The one holder of `name`, or every reader.
+pub async fn holders_of(client: &Client, name: &str) -> Result<Vec<Holder>> {
+    let name: Arc<str> = name.into();
+    client
+        .run("look up", Some(name.clone()), |engine| async move { find_holders(&engine, &name).await })
+        .await
+}
+
+async fn find_holders(engine: &Engine, name: &Arc<str>) -> Result<Vec<Holder>> {
     let prefixed = engine.prefixed(name);
-    let holder = retrying!(engine, engine.store.holder(&prefixed))?;
-    Ok(holder.map(|holder| Holder { name: Some(name.to_string()), ..holder }))
+    let holders = retrying!(engine, engine.store.holders_of(&prefixed))?;
+    Ok(holders.into_iter().map(|holder| named(holder, name)).collect())
+}
+
+fn named(holder: Holder, name: &str) -> Holder {
+    Holder { name: Some(name.into()), ..holder }
 }
 
 /// [`Client::holder`] on the default store.

@@ -31,6 +31,18 @@ pub(crate) struct HoldOptions {
     pub max_hold: Option<Duration>,
     pub metadata: Option<Arc<str>>,
     pub is_instance_id: bool,
+    pub is_shared: bool,
+}
+
+impl HoldOptions {
+    pub fn refuse_shared(&self, what: &str) -> Result<()> {
+        match self.is_shared {
+            true => {
+                Err(Error::config(format!("{what} cannot be shared; only a plain lock or a set of them can")))
+            }
+            false => Ok(()),
+        }
+    }
 }
 
 /// What a [`Lock`] acquires: one name, or a recipe built on several.
@@ -38,7 +50,7 @@ pub(crate) trait Lockable<G>: Send + Sync {
     /// The name for errors and events.
     fn name(&self) -> &str;
 
-    fn check(&self) -> Result<()>;
+    fn check(&self, options: &HoldOptions) -> Result<()>;
 
     /// Runs in the background. The [`Lock`] delivers the guard, and explains errors.
     fn acquire(
@@ -58,7 +70,7 @@ impl Lockable<Held> for OneName {
         &self.0
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &HoldOptions) -> Result<()> {
         check_name(&self.0)
     }
 
@@ -86,6 +98,7 @@ pub(crate) fn take(
 ) -> impl Future<Output = Result<Held>> + Send + use<> {
     let mut request = engine.request(lock_name, options.ttl);
     (request.metadata, request.is_instance_id) = (options.metadata.clone(), options.is_instance_id);
+    request.is_shared = options.is_shared;
     acquire(engine.clone(), name.clone(), request, wait).map_ok(Held::new)
 }
 
@@ -131,8 +144,39 @@ impl<G: Send + 'static> Lock<G> {
         self
     }
 
+    /// Takes the lock as a *reader*. Any number of readers can hold it together, but none beside a plain holder,
+    /// which is then called a *writer*. A writer that waits for readers keeps later ones out.
+    ///
+    /// Acquiring fails with [`Error::Unsupported`] on a store where readers could not overlap.
+    pub fn shared(mut self) -> Self {
+        self.options.is_shared = true;
+        self
+    }
+
+    /// The client that an acquisition would use now.
+    pub(crate) fn client(&self) -> Result<Client> {
+        self.client.clone().map_or_else(default_client, Ok)
+    }
+
+    pub(crate) fn on(&self, client: Client) -> Self {
+        Lock { client: Some(client), ..self.clone() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.lockable.name()
+    }
+
+    pub(crate) fn is_one_attempt(&self) -> bool {
+        self.timeout == Some(Duration::ZERO)
+    }
+
+    /// [`Lock::check`] for the recipe `what`, which has one holder by its nature.
+    pub(crate) fn check_exclusive(&self, what: &str) -> Result<()> {
+        self.check().and_then(|()| self.options.refuse_shared(what).map_err(|error| error.named(self.name())))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
-        self.lockable.check()?;
+        self.lockable.check(&self.options)?;
         let HoldOptions { ttl, max_hold, metadata, .. } = &self.options;
         ttl.map_or(Ok(()), check_ttl)
             .and_then(|()| max_hold.map_or(Ok(()), |limit| check_positive("max_hold", limit)))
@@ -158,7 +202,7 @@ impl<G: Send + 'static> Lock<G> {
 
     async fn acquire_once(self) -> Result<G> {
         self.check()?;
-        let client = self.client.clone().map_or_else(default_client, Ok)?;
+        let client = self.client()?;
         let (began, name) = (Moment::now(), self.lockable.name());
         let deadline = self.timeout.map_or(Moment::NEVER, |timeout| began + timeout);
         let result = async {

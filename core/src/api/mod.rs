@@ -13,7 +13,8 @@ pub use default_client::{
 };
 pub use held::Held;
 pub use inspect::{
-    ForceRelease, check_store, force_release, force_release_key, holder, holder_of_key, holders,
+    ForceRelease, check_store, force_release, force_release_key, force_release_shown, holder, holder_of_key,
+    holders, holders_of,
 };
 pub use lock::Lock;
 pub(crate) use lock::{HoldOptions, Lockable, take};

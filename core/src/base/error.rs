@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use super::Holder;
 
+const CLOSED: &str = "the client is closed";
+
 /// The result of every fallible call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -108,7 +110,11 @@ impl Error {
     }
 
     pub(crate) fn closed() -> Self {
-        Error::refused("the client is closed")
+        Error::refused(CLOSED)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self, Error::Store { message, .. } if message.ends_with(CLOSED))
     }
 
     pub(crate) fn config(cause: impl Display) -> Self {

@@ -1,4 +1,4 @@
-//! Logging, and the four events of a lock's life. Their target, `event` values and field names are public.
+//! Logging, the four events of a lock's life, and that of a store's error. Their target, `event` values and field names are public.
 
 use std::time::Duration;
 
@@ -53,4 +53,8 @@ pub(crate) fn released(store: &str, name: &str, held: Duration) {
 
 pub(crate) fn lost(store: &str, name: &str, held: Duration, reason: impl std::fmt::Display) {
     emit!(warn, "lost", store, name, held_seconds = held, "lost lock {name:?} after {held:.1?}: {reason}");
+}
+
+pub(crate) fn store_error(store: &str, name: Option<&str>, error: &super::Error) {
+    log!(debug, event = "store_error", lock = name, store = store, "{error}");
 }

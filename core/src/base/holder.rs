@@ -30,6 +30,8 @@ pub struct Status {
     pub time_left: Option<Duration>,
     /// How many connections or processes wait for the lock.
     pub waiters: Option<u32>,
+    /// The holder is a reader: it has the lock shared.
+    pub is_shared: bool,
 }
 
 /// It changes during one hold, so it does not tell holders apart.

@@ -7,6 +7,8 @@ use crate::base::{Error, Result};
 const MIN_TTL: Duration = Duration::from_secs(1);
 /// Well inside what every store can count in 32-bit milliseconds.
 const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Cassandra 4 refuses an expiry after January 2038.
+const MAX_WITHIN: Duration = Duration::from_secs(5 * 366 * 24 * 3600);
 /// How long a release, a close or an exit waits for the store.
 pub(crate) const RELEASE_WAIT: Duration = Duration::from_secs(2);
 pub(crate) const MAX_NAME_BYTES: usize = 1024;
@@ -48,4 +50,11 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<()> {
 
 pub(crate) fn check_positive(what: &str, duration: Duration) -> Result<()> {
     if duration.is_zero() { Err(Error::config(format!("{what} must be more than zero"))) } else { Ok(()) }
+}
+
+pub(crate) fn check_within(within: Duration) -> Result<()> {
+    if within > MAX_WITHIN {
+        return Err(Error::config("within can be up to 5 years"));
+    }
+    check_positive("within", within)
 }

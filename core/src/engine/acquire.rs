@@ -29,14 +29,21 @@ impl Wait {
 pub(crate) async fn acquire(
     engine: Arc<Engine>,
     name: Arc<str>,
-    request: Request,
+    mut request: Request,
     mut wait: Wait,
 ) -> Result<Arc<Hold>> {
     let (timing, timeout_ends) = (engine.timing, wait.deadline);
+    if request.is_shared && !timing.has_shares {
+        return Err(Error::unsupported(
+            "readers could not overlap here; shared locks need files, Postgres, Redis, or a SQL URL with \
+             ?layout=table",
+        ));
+    }
     if wait.is_one_attempt {
         wait.deadline = Moment::now();
     }
-    let mut waiter = engine.queue.join(engine.store.key(&request.name));
+    request.will_wait = !wait.deadline.has_passed();
+    let mut waiter = engine.queue.join(engine.store.key(&request.name), request.is_shared);
     waiter.wait_turn(&engine, wait).await?;
     waiter.report_asking();
     if let Some(end) = engine.fairness.pause_before(&waiter.key, timing.hand_over) {
@@ -51,10 +58,11 @@ pub(crate) async fn acquire(
             break sent;
         }
         let busy = Error::held_by(attempt.claim.rival());
-        attempt.waiter.report_rival(&busy);
+        let is_giving_up = deadline.has_passed();
+        attempt.waiter.report_rival(&busy, is_giving_up);
         engine.fairness.saw_rival(&attempt.waiter.key);
         wait.is_first = false;
-        if deadline.has_passed() {
+        if is_giving_up {
             return Err(busy);
         }
         // A lock that has been taken for long is likely to stay so.
@@ -62,7 +70,7 @@ pub(crate) async fn acquire(
         within(deadline.min(Moment::now() + gap), attempt.claim.wait(deadline.remaining())).await;
     };
     attempt.count_as_held()?;
-    attempt.waiter.report_taken();
+    attempt.waiter.report_granted();
 
     let hold = Hold::begin(guard.into_inner(), sent);
     // Closing sets its flag and then ends the holds it finds, so one of us sees the other.

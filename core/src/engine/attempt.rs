@@ -20,6 +20,7 @@ pub(super) struct Attempt {
     /// The caller's name for the lock, without the prefix.
     pub name: Arc<str>,
     pub ttl: Duration,
+    is_instance_id: bool,
     /// When it began to count towards `max_held`.
     granted: Option<Moment>,
     /// Kept by a grant beyond `max_held` until it has been given back.
@@ -29,7 +30,8 @@ pub(super) struct Attempt {
 impl Attempt {
     pub fn new(engine: Arc<Engine>, waiter: Waiter, name: Arc<str>, request: &Request) -> Attempt {
         let claim = engine.store.clone().claim(request);
-        Attempt { engine, claim, waiter, name, ttl: request.ttl, granted: None, permit: None }
+        let Request { ttl, is_instance_id, .. } = *request;
+        Attempt { engine, claim, waiter, name, ttl, is_instance_id, granted: None, permit: None }
     }
 
     pub fn count_as_held(&mut self) -> Result<()> {
@@ -40,6 +42,7 @@ impl Attempt {
                 "this client already holds {most} locks; release some, or raise max_held in the URL"
             )));
         }
+        self.engine.blocks.fetch_add(usize::from(!self.is_instance_id), Ordering::Relaxed);
         self.granted = Some(Moment::now());
         self.permit = None;
         Ok(())
@@ -50,8 +53,9 @@ impl Attempt {
         let engine = self.engine.clone();
         if self.granted.is_some() {
             engine.held.fetch_sub(1, Ordering::Relaxed);
+            engine.blocks.fetch_sub(usize::from(!self.is_instance_id), Ordering::Relaxed);
         }
-        self.waiter.report_asking();
+        self.waiter.report_releasing();
         let mut waiters_give_up = Moment::now() + engine.connect_timeout();
         let mut retry = Retry::until(Moment::now() + self.ttl + RELEASE_WAIT);
         let patience = (self.ttl / 4).max(RELEASE_WAIT).min(engine.connect_timeout());

@@ -21,21 +21,27 @@ impl Hold {
         };
         let draw = async {
             let token = retrying!(self.engine, draw_once())??;
-            let renew =
-                || async { within(self.renewal_limit(), self.renew()).await.ok_or_else(Error::no_answer)? };
-            retrying!(self.engine, renew())?;
             Ok(token)
         };
-        let draw_while_valid = || async {
-            self.remaining()?;
-            let token = tokio::select! {
-                biased;
-                _ = self.ended() => None,
-                token = self.unless_releasing(draw) => token,
-            };
-            self.remaining()?;
-            token.unwrap_or_else(|| Err(Error::lost(&self.name, "it ended while its token was being drawn")))
+        self.fence.get_or_try_init(|| self.confirmed_after(draw)).await.copied()
+    }
+
+    /// Runs `work` while the hold is valid, and then confirms the hold by a new round trip.
+    /// So every later holder sees what `work` has written.
+    pub async fn confirmed_after<T>(self: &Arc<Self>, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let renew =
+            || async { within(self.renewal_limit(), self.renew()).await.ok_or_else(Error::no_answer)? };
+        let confirmed = async {
+            let result = work.await?;
+            retrying!(self.engine, renew()).map(|_| result)
         };
-        self.fence.get_or_try_init(draw_while_valid).await.copied()
+        self.remaining()?;
+        let result = tokio::select! {
+            biased;
+            _ = self.ended() => None,
+            result = self.unless_releasing(confirmed) => result,
+        };
+        self.remaining()?;
+        result.unwrap_or_else(|| Err(Error::lost(&self.name, "it ended before the store had confirmed it")))
     }
 }

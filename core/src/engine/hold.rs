@@ -1,6 +1,7 @@
 //! A granted lock: renewed until it is finished or lost, and then given back.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -84,12 +85,12 @@ impl Hold {
         let starts_release = !state.is_releasing && now >= state.validity.release_at(now);
         let releasing = starts_release.then(|| process.releases.begin());
         state.is_releasing |= starts_release;
-        // Whoever sees the loss and tries again must wait for the release, and not be told "busy" because of it.
+        // Whoever sees the loss may try again before the release's task has begun.
         if starts_release
             && !state.validity.finished
-            && let Ok(Some(attempt)) = self.attempt.try_lock().as_deref()
+            && let Ok(Some(attempt)) = self.attempt.try_lock().as_deref_mut()
         {
-            attempt.waiter.report_asking();
+            attempt.waiter.report_releasing();
         }
         let renews = !state.is_releasing && state.validity.take_renewal(now);
         let alarm = (!state.is_releasing).then(|| state.validity.next_alarm(now));
@@ -102,7 +103,7 @@ impl Hold {
         drop(state);
 
         if let (Some(loss), Some(delivered)) = (new_loss, delivered) {
-            events::lost(&self.engine.target.label, &self.name, now.since(delivered), loss);
+            self.report_end(now.since(delivered), Some(loss));
         }
         if new_loss.is_some() || starts_release {
             self.changed.notify_waiters();
@@ -114,6 +115,14 @@ impl Hold {
             None => {}
         }
         result
+    }
+
+    fn report_end(&self, held_for: Duration, loss: Option<Loss>) {
+        self.engine.schedule.delivered.fetch_sub(1, Ordering::Relaxed);
+        match loss.filter(|loss| *loss != Loss::Resigned) {
+            Some(loss) => events::lost(&self.engine.target.label, &self.name, held_for, loss),
+            None => events::released(&self.engine.target.label, &self.name, held_for),
+        }
     }
 
     pub(super) fn tick(self: &Arc<Self>) {
@@ -130,6 +139,7 @@ impl Hold {
         self.update(|state, now| {
             if state.validity.loss.is_none() && now < state.validity.collect_by {
                 (state.delivered, state.validity.collect_by) = (Some(now), Moment::NEVER);
+                self.engine.schedule.delivered.fetch_add(1, Ordering::Relaxed);
                 state.validity.set_max_hold(max_hold.map_or(Moment::NEVER, |limit| now + limit));
             }
             state.delivered.is_some()
@@ -172,6 +182,11 @@ impl Hold {
                 state.validity.lose(loss);
             }
         });
+    }
+
+    /// Makes the hold count as lost, and keeps the lock until the holder is done or for `ttl` more.
+    pub fn resign(self: &Arc<Self>) {
+        self.update(|state, now| state.validity.resign(now));
     }
 
     /// Resolves when the hold is over: true if it was lost, false if it was released.
@@ -270,7 +285,7 @@ impl Hold {
             state.delivered.filter(|_| state.validity.loss.is_none())
         });
         if let Some(since) = held_since {
-            events::released(&self.engine.target.label, &self.name, since.elapsed());
+            self.report_end(since.elapsed(), None);
         }
         locked(&self.state).settled = true;
         self.changed.notify_waiters();

@@ -12,6 +12,7 @@ mod long_call;
 mod queue;
 mod retry;
 mod schedule;
+mod sweep;
 mod validity;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -48,6 +49,9 @@ pub(crate) struct Engine {
     pub queue: Arc<Queue>,
     fairness: Fairness,
     pub held: AtomicUsize,
+    /// Those of them that are not instance ids, and so will end by themselves.
+    blocks: AtomicUsize,
+    next_sweep: Mutex<Moment>,
     /// Limits the attempts under way, where there is a `max_held`.
     attempts: Option<Arc<Semaphore>>,
     /// How long connecting to the store takes, going by its quickest answer.
@@ -68,6 +72,8 @@ impl Engine {
             queue: Arc::default(),
             fairness: Fairness::default(),
             held: AtomicUsize::new(0),
+            blocks: AtomicUsize::new(0),
+            next_sweep: Mutex::new(Moment::now()),
             attempts: target.settings.max_held.map(|_| Arc::new(Semaphore::new(ATTEMPTS_AT_ONCE))),
             target,
             connecting_takes: Mutex::default(),
@@ -119,16 +125,24 @@ impl Engine {
         self.process.run(async move {
             tokio::select! {
                 biased;
-                () = until(&engine.closing, || engine.is_closed().then_some(())) => Err(Error::closed()),
+                () = engine.closing() => Err(Error::closed()),
                 result = work(engine.clone()) => result,
             }
         })
     }
 
-    /// Fails the waiters, ends the holds, and disconnects once the store has heard of it.
-    pub async fn close(self: Arc<Self>) {
+    /// Resolves once the client has begun to close.
+    pub async fn closing(&self) {
+        until(&self.closing, || self.is_closed().then_some(())).await;
+    }
+
+    /// Fails the waiters, ends the holds that are left at `deadline`, and disconnects once the store has heard of it.
+    pub async fn close(self: Arc<Self>, deadline: Moment) {
         self.closed.store(true, Ordering::SeqCst);
         self.closing.notify_waiters();
+        while self.blocks.load(Ordering::Relaxed) > 0 && !deadline.has_passed() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         let holds = self.schedule.holds();
         holds.iter().filter(|hold| Arc::ptr_eq(&hold.engine, &self)).for_each(|hold| hold.lose(Loss::Closed));
         drop(holds);
@@ -138,4 +152,9 @@ impl Engine {
         }
         within(deadline, self.store.close()).await;
     }
+}
+
+/// How many locks this process holds now, on all stores. A lost one no longer counts.
+pub fn locks_held() -> usize {
+    Process::running().map_or(0, |process| Schedule::of(process).delivered.load(Ordering::Relaxed))
 }

@@ -1,12 +1,15 @@
 //! First come, first served per store key. Only the head of a line talks to the store; the rest go by its answers.
+//!
+//! A writer keeps the turn while it holds the lock. A reader passes it on when it is granted.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, Semaphore};
 
 use super::{Engine, Wait};
-use crate::base::{Error, Moment, Result, locked, sleep_until, until, within_running};
+use crate::base::{Error, Moment, Result, locked, sleep_until, until, within, within_running};
 use crate::store::{Holder, Key};
 
 #[derive(Default)]
@@ -22,6 +25,8 @@ struct KeyQueue {
     /// Only waiters past their deadline listen, so an answer does not wake the whole line.
     answered: Notify,
     gave_up: Notify,
+    /// The readers whose release is on its way to the store.
+    leaving_readers: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -33,6 +38,8 @@ struct LastAnswer {
     rival: Option<Box<Holder>>,
     /// Whether that answer stands, or a newer one is on its way.
     stands: bool,
+    /// A reader may be granted all the same.
+    spares_readers: bool,
 }
 
 impl LastAnswer {
@@ -46,20 +53,32 @@ pub(crate) struct Waiter {
     queue: Arc<Queue>,
     pub key: Key,
     line: Arc<KeyQueue>,
+    is_reader: bool,
     has_turn: bool,
+    is_leaving: bool,
     /// The store's last answer to the line was an error, and came while this waiter waited.
     pub follows_an_error: bool,
 }
 
 impl Queue {
-    pub fn join(self: &Arc<Self>, key: Key) -> Waiter {
+    pub fn join(self: &Arc<Self>, key: Key, is_reader: bool) -> Waiter {
         let mut lines = locked(&self.lines);
         let (line, waiters) = lines.entry(key.clone()).or_insert_with(|| {
-            let (answered, gave_up) = (Notify::new(), Notify::new());
-            (Arc::new(KeyQueue { turn: Semaphore::new(1), last: Mutex::default(), answered, gave_up }), 0)
+            let (turn, answered, gave_up) = (Semaphore::new(1), Notify::new(), Notify::new());
+            (
+                Arc::new(KeyQueue {
+                    turn,
+                    last: Mutex::default(),
+                    answered,
+                    gave_up,
+                    leaving_readers: 0.into(),
+                }),
+                0,
+            )
         });
         *waiters += 1;
-        Waiter { queue: self.clone(), key, line: line.clone(), has_turn: false, follows_an_error: false }
+        let (queue, line) = (self.clone(), line.clone());
+        Waiter { queue, key, line, is_reader, has_turn: false, is_leaving: false, follows_an_error: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,9 +96,14 @@ impl Waiter {
             biased;
             () = gave_up => return Err(line.error()),
             permit = line.turn.acquire() => permit.map_err(|_| Error::closed())?.forget(),
-            error = line.answer_at(engine, wait) => return Err(error),
+            error = line.answer_at(engine, wait, self.is_reader) => return Err(error),
         }
         self.has_turn = true;
+        let have_left = || (line.leaving_readers.load(Ordering::SeqCst) == 0).then_some(());
+        if !self.is_reader && have_left().is_none() {
+            self.report_asking();
+            within(Moment::now() + engine.slow_reply(), until(&line.answered, have_left)).await;
+        }
         let last = locked(&line.last);
         self.follows_an_error = last.error.is_some() && last.answers > answers_before;
         Ok(())
@@ -90,28 +114,55 @@ impl Waiter {
         locked(&self.line.last).stands = false;
     }
 
-    /// The lock is taken, by the head or by another process.
-    pub fn report_taken(&self) {
-        self.report(None, None);
+    /// Whoever comes now must wait for the release, and not be told "busy" because of it.
+    pub fn report_releasing(&mut self) {
+        if self.has_turn {
+            self.report_asking();
+        } else if !std::mem::replace(&mut self.is_leaving, true) {
+            self.line.leaving_readers.fetch_add(1, Ordering::SeqCst);
+        }
     }
 
-    pub fn report_rival(&self, busy: &Error) {
-        self.report(None, busy.holder().cloned().map(Box::new));
+    /// The lock is taken, by the head or by another process.
+    pub fn report_taken(&self) {
+        self.report(LastAnswer { stands: true, ..LastAnswer::default() });
+    }
+
+    pub fn report_granted(&mut self) {
+        let is_reader = self.is_reader;
+        self.report(LastAnswer { stands: !is_reader, spares_readers: is_reader, ..LastAnswer::default() });
+        if is_reader {
+            self.has_turn = false;
+            self.line.turn.add_permits(1);
+        }
+    }
+
+    /// A writer that is giving up may have found only readers, and keeps no other out.
+    pub fn report_rival(&self, busy: &Error, is_giving_up: bool) {
+        let (rival, spares_readers) = (busy.holder().cloned().map(Box::new), is_giving_up && !self.is_reader);
+        self.report(LastAnswer { rival, stands: true, spares_readers, ..LastAnswer::default() });
     }
 
     pub fn report_error(&self, error: &Error) {
-        self.report(Some(Box::new(error.clone())), None);
+        self.report(LastAnswer {
+            error: Some(Box::new(error.clone())),
+            stands: true,
+            ..LastAnswer::default()
+        });
     }
 
     /// The store is beyond waiting for, so everyone in line fails now and not one after another.
     pub fn report_giving_up(&self, error: &Error) {
         self.report_error(error);
-        self.line.gave_up.notify_waiters();
+        if self.has_turn {
+            self.line.gave_up.notify_waiters();
+        }
     }
 
-    fn report(&self, error: Option<Box<Error>>, rival: Option<Box<Holder>>) {
-        let mut last = locked(&self.line.last);
-        *last = LastAnswer { answers: last.answers + 1, error, rival, stands: true };
+    /// Only the head speaks for the line.
+    fn report(&self, answer: LastAnswer) {
+        let Some(mut last) = self.has_turn.then(|| locked(&self.line.last)) else { return };
+        *last = LastAnswer { answers: last.answers + 1, ..answer };
         drop(last);
         self.line.answered.notify_waiters();
     }
@@ -122,13 +173,14 @@ impl KeyQueue {
         locked(&self.last).error.as_deref().cloned().unwrap_or_else(Error::no_answer)
     }
 
-    async fn answer_at(&self, engine: &Engine, wait: Wait) -> Error {
+    async fn answer_at(&self, engine: &Engine, wait: Wait, is_reader: bool) -> Error {
+        let applies = |last: &LastAnswer| !(is_reader && last.spares_readers);
         let (arrival, answers_before) = (Moment::now(), locked(&self.last).answers);
         sleep_until(wait.deadline).await;
-        let answers = {
+        let mut answers = {
             let last = locked(&self.last);
             // An error from before this waiter came may be over by now.
-            if last.stands && (last.error.is_none() || last.answers > answers_before) {
+            if last.stands && applies(&last) && (last.error.is_none() || last.answers > answers_before) {
                 return last.to_error();
             }
             last.answers
@@ -137,11 +189,19 @@ impl KeyQueue {
         if wait.is_first && answers == answers_before {
             limit = limit.max(arrival + engine.connect_timeout());
         }
-        let next_answer = until(&self.answered, || {
-            let last = locked(&self.last);
-            (last.answers > answers).then(|| last.to_error())
-        });
-        within_running(limit, next_answer).await.0.unwrap_or_else(|| self.error())
+        loop {
+            let next_answer = until(&self.answered, || {
+                let last = locked(&self.last);
+                let is_new = std::mem::replace(&mut answers, last.answers) < last.answers;
+                is_new.then(|| applies(&last).then(|| last.to_error()))
+            });
+            match within_running(limit, next_answer).await.0 {
+                Some(Some(error)) => return error,
+                // The line is moving, so this reader's own turn will come.
+                Some(None) => limit = limit.max(Moment::now() + engine.slow_reply()),
+                None => return self.error(),
+            }
+        }
     }
 }
 
@@ -149,6 +209,9 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         if self.has_turn {
             self.line.turn.add_permits(1);
+        } else if self.is_leaving {
+            self.line.leaving_readers.fetch_sub(1, Ordering::SeqCst);
+            self.line.answered.notify_waiters();
         }
         let mut lines = locked(&self.queue.lines);
         let Some((_, waiters)) = lines.get_mut(&self.key) else { return };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
@@ -17,6 +18,8 @@ const BATCH: usize = 256;
 pub(crate) struct Schedule {
     alarms: Mutex<Alarms>,
     earlier_alarm: Notify,
+    /// The holds that callers have been given, and that are neither released nor lost.
+    pub delivered: AtomicUsize,
 }
 
 #[derive(Default)]

@@ -19,6 +19,8 @@ pub(crate) enum Loss {
     MaxHold,
     #[error("its client was closed")]
     Closed,
+    #[error("its holder resigned as leader")]
+    Resigned,
 }
 
 pub(super) struct Validity {
@@ -102,6 +104,13 @@ impl Validity {
     pub fn set_max_hold(&mut self, end: Moment) {
         if self.loss.is_none() {
             self.max_hold_end = end;
+        }
+    }
+
+    pub fn resign(&mut self, now: Moment) {
+        if !self.finished {
+            self.set_max_hold(now);
+            self.loss.get_or_insert(Loss::Resigned);
         }
     }
 

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use crate::api::Held;
 use crate::base::Result;
 use crate::recipes::lock_all::HeldAll;
+use crate::recipes::once::Run;
 
 /// A set is released when it and all its members have been dropped.
 pub enum Guard {
@@ -15,6 +16,9 @@ pub enum Guard {
     All(Arc<HeldAll>),
     /// One name of a set.
     Member(Arc<HeldAll>, String),
+    Once(Run),
+    /// The election releases it.
+    Term(Arc<Held>),
 }
 
 /// Calls a method that `Held` and `HeldAll` both have. Their futures differ in type, so those are wrapped.
@@ -38,15 +42,16 @@ impl Guard {
             Guard::One(held) => held,
             Guard::All(all) => &all[all.names().next().unwrap_or_default()],
             Guard::Member(all, name) => &all[name],
+            Guard::Once(Run { held, .. }) | Guard::Term(held) => held,
         }
     }
 
     /// Each name with its hold.
     pub fn holds(&self) -> Vec<(&str, &Held)> {
         match self {
-            Guard::One(held) => vec![(held.name(), held)],
             Guard::All(all) => all.names().map(|name| (name, &all[name])).collect(),
             Guard::Member(all, name) => vec![(name, &all[name])],
+            _ => vec![(self.held().name(), self.held())],
         }
     }
 
@@ -74,5 +79,13 @@ impl Guard {
 
     pub fn release(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         delegate!(self.release(), left_future, right_future)
+    }
+
+    /// [`Guard::release`] after work that has succeeded.
+    pub fn finish(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        match self {
+            Guard::Once(run) => run.finish().left_future(),
+            _ => self.release().right_future(),
+        }
     }
 }

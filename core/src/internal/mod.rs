@@ -15,11 +15,13 @@ pub use wake_queue::{Notifier, WakeQueue};
 
 pub use crate::api::{
     Variables, check_store, chosen_client, connect_moving, default_client, default_client_given,
-    force_release_key, holder_of_key, swap_configured,
+    force_release_key, force_release_shown, holder_of_key, holders_of, swap_configured,
 };
 pub use crate::base::{Status, locked, uptime};
 pub use crate::config::{duration_from_seconds, parse_duration};
+pub use crate::recipes::election::Terms;
 pub use crate::recipes::lock_all::MAX_NAMES;
+pub use crate::recipes::once::Run;
 #[cfg(feature = "postgres")]
 pub use crate::recipes::transaction_lock::TransactionSteps;
 pub use crate::runtime::{Sleeper, block_on, finish_releases};
@@ -93,4 +95,9 @@ pub async fn sleep(pause: Duration) -> Result<()> {
 /// Equal for a client and its clones, and different from that of any other client that has a live hold.
 pub fn client_id(client: &crate::Client) -> usize {
     std::ptr::from_ref(client.target()).addr()
+}
+
+/// Resolves once the election is over, whatever has closed it.
+pub fn withdrawn(election: &crate::Election) -> impl Future<Output = ()> + Send + use<> {
+    election.withdrawn()
 }

@@ -135,7 +135,7 @@ impl Lockable<HeldAll> for Names {
         self.0.first().map_or("", |name| name)
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &HoldOptions) -> Result<()> {
         if !(1..=MAX_NAMES).contains(&self.0.len()) {
             let problem = if self.0.is_empty() { "the list is empty" } else { "there are more" };
             return Err(Error::config(format!("lock_all takes 1 to {MAX_NAMES} names, and {problem}")));
@@ -225,5 +225,5 @@ impl Index<&str> for HeldAll {
 fn names_past_one_that_is_too_long_are_not_kept() {
     let names = Names::new(std::iter::repeat("n".repeat(2000)));
     assert_eq!(names.0.len(), 1);
-    assert!(names.check().is_err());
+    assert!(names.check(&HoldOptions::default()).is_err());
 }

@@ -152,7 +152,8 @@ impl Slots {
         deadline: Moment,
     ) -> Result<Held> {
         // Waiters line up as for a lock, under a key that no lock can have, so only the first asks the store.
-        let mut waiter = engine.queue.join(Key::Text(format!("\0{}\0{}", self.limit, self.name).into()));
+        let mut waiter =
+            engine.queue.join(Key::Text(format!("\0{}\0{}", self.limit, self.name).into()), false);
         waiter.wait_turn(engine, Wait::until(deadline)).await?;
         waiter.report_asking();
         let began = Moment::now();
@@ -198,9 +199,13 @@ impl Lockable<Held> for Slots {
         &self.name
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, options: &HoldOptions) -> Result<()> {
         check_name(&self.name)?;
-        let most = if self.kind == Kind::Semaphore { MAX_SEMAPHORE_LIMIT } else { MAX_INSTANCE_IDS };
+        let (what, most) = match self.kind {
+            Kind::Semaphore => ("a semaphore", MAX_SEMAPHORE_LIMIT),
+            Kind::InstanceId => ("an instance id", MAX_INSTANCE_IDS),
+        };
+        options.refuse_shared(what).map_err(|error| error.named(&self.name))?;
         if (1..=most).contains(&self.limit) {
             return Ok(());
         }

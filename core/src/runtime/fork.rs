@@ -60,6 +60,10 @@ impl<T> PerProcess<T> {
         }
     }
 
+    pub fn get(&self) -> Option<Arc<T>> {
+        self.0.load().as_ref()?.get().cloned()
+    }
+
     pub fn take(&self) -> Option<Arc<T>> {
         self.0.swap(None)?.get().cloned()
     }

@@ -9,6 +9,7 @@
 
 mod finding;
 mod loss;
+mod marks;
 mod progress;
 mod record;
 mod target;
@@ -22,8 +23,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::finding::{Finding, Verdict};
 pub(crate) use self::loss::{LossListener, LossNotifier, Probe};
+pub(crate) use self::marks::Marks;
 pub(crate) use self::progress::{count_progress, report_progress};
-pub(crate) use self::record::{HolderRecord, RECORD_START, host_name, unique_token, unix_time};
+pub(crate) use self::record::{
+    HolderRecord, RECORD_START, SHARED_END, Share, host_name, unique_token, unix_time,
+};
 pub(crate) use self::target::{Opener, Target};
 pub use crate::base::Holder;
 use crate::base::{Error, Moment, Result};
@@ -44,6 +48,8 @@ pub(crate) struct Timing {
     pub expires: bool,
     /// Whether a hold can outlive its process, and so a [`Request`] may have an owner.
     pub has_leases: bool,
+    /// Whether readers can really overlap, and so a [`Request`] may be shared.
+    pub has_shares: bool,
     /// Whether all who share these locks sort keys alike, so that `lock_all` may wait while it holds.
     pub has_one_order: bool,
     /// The longest gap between renewals. It is shortened to under a third of `ttl`.
@@ -61,6 +67,7 @@ impl Default for Timing {
         Timing {
             expires: true,
             has_leases: false,
+            has_shares: false,
             has_one_order: true,
             renew_every: Duration::MAX,
             poll: (Duration::from_millis(10), Duration::from_millis(100)),
@@ -80,6 +87,11 @@ pub(crate) struct Request {
     pub metadata: Option<Arc<str>>,
     /// The name is `<service>/<id>`, and the hold is that instance id.
     pub is_instance_id: bool,
+    /// The hold is a *reader's*. It overlaps with other readers', and occupies the plain lock against *writers*.
+    pub is_shared: bool,
+    /// The caller does not give up after one attempt. A writer that finds readers then keeps later ones out, until it
+    /// is granted, releases, or stops asking.
+    pub will_wait: bool,
     /// Makes the hold a lease, which belongs to this owner and outlives the process.
     ///
     /// `acquire` is busy if anyone has the lock, the owner included, unless this very claim took it. `renew` and
@@ -88,13 +100,13 @@ pub(crate) struct Request {
 }
 
 #[async_trait]
-pub(crate) trait Store: Inspect + std::any::Any + Send + Sync {
+pub(crate) trait Store: Inspect + Marks + std::any::Any + Send + Sync {
     fn timing(&self) -> Timing;
 
     /// One sentence or two for `crosslock doctor`: what this store promises, and when it does not.
     fn guarantees(&self) -> &'static str;
 
-    /// A store sees at most one live claim per key from [`Store::claim`].
+    /// A store sees at most one live claim per key from [`Store::claim`], apart from readers that have been granted.
     fn key(&self, name: &Arc<str>) -> Key {
         Key::Text(name.clone())
     }
@@ -131,7 +143,13 @@ pub(crate) trait Store: Inspect + std::any::Any + Send + Sync {
 /// A store's view of all its locks, whoever holds them.
 #[async_trait]
 pub(crate) trait Inspect: Sync {
+    /// Of several readers, any one.
     async fn holder(&self, name: &str) -> Result<Option<Holder>>;
+
+    /// The one holder, or every reader.
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
+        Ok(Vec::from_iter(self.holder(name).await?))
+    }
 
     /// For each name, whether an attempt would have found it taken; false if in doubt. It takes nothing,
     /// and needs far fewer round trips than there are names.

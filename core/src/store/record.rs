@@ -6,16 +6,20 @@ use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
 use super::{Holder, Request};
+use crate::base::Status;
 use crate::runtime::Process;
 
 /// How every record begins, which tells it from other programs' data.
 pub(crate) const RECORD_START: &str = "{\"crosslock\":";
 
-/// Readers ignore fields that they do not know.
+/// How the record of a reader, or of all a lock's readers, ends.
+pub(crate) const SHARED_END: &str = "\"shared\":true}";
+
+/// Every release ignores the fields that it does not know.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct HolderRecord {
     /// The format's version.
-    crosslock: u32,
+    pub crosslock: u32,
     /// Unique to one acquisition.
     pub token: String,
     pub name: String,
@@ -29,6 +33,23 @@ pub(crate) struct HolderRecord {
     /// Whom a lease belongs to. An ordinary hold has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    /// Where one record stands for all who share a lock, these are they, and `ttl_ms` is the longest time left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
+    /// It stays the last field: see [`SHARED_END`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+}
+
+/// A reader, or a writer that waits for the readers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Share {
+    /// Without the name. A waiting writer's is not `shared`.
+    pub holder: HolderRecord,
+    /// As of the write of the whole record.
+    pub left_ms: u64,
+    /// Changes with each renewal.
+    pub revision: u64,
 }
 
 impl HolderRecord {
@@ -43,6 +64,8 @@ impl HolderRecord {
             ttl_ms: request.ttl.as_millis() as u64,
             metadata: request.metadata.as_deref().map(String::from),
             owner: request.owner.clone(),
+            shares: Vec::new(),
+            shared: request.is_shared,
         }
     }
 
@@ -68,7 +91,7 @@ impl HolderRecord {
             pid: Some(self.pid),
             since: UNIX_EPOCH.checked_add(Duration::from_millis(self.since_ms)),
             metadata: self.metadata,
-            ..Holder::default()
+            status: Status { is_shared: self.shared, ..Status::default() },
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Store;
-use crate::base::Error;
+use crate::base::{Error, events};
 use crate::config::Settings;
 
 /// Makes a store without any I/O, in the runtime's context: once per client, and again in a forked child.
@@ -27,6 +27,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// Says what failed and where, and blanks out any secret that a driver or server repeated.
+    /// Every error passes here once on its way to a caller or the log, so this also reports a store's.
     pub fn explain(&self, action: &str, name: Option<&str>, error: Error) -> Error {
         if matches!(error, Error::Lost { .. }) {
             return error;
@@ -37,6 +38,9 @@ impl Target {
                 self.secrets.iter().fold(cause.to_owned(), |cause, secret| cause.replace(secret, "***"));
             format!("cannot {action}{lock} on {}: {cause}", self.label)
         });
+        if matches!(error, Error::Store { .. }) && !error.is_closed() {
+            events::store_error(&self.label, name, &error);
+        }
         match name {
             Some(name) => error.named(name),
             None => error,

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "azure")]
 mod azure;
-#[cfg(any(test, feature = "memory"))]
 pub(crate) mod cas;
 #[cfg(feature = "cassandra")]
 mod cassandra;

@@ -12,7 +12,7 @@ use crate::api::Client;
 use crate::base::{Error, Moment, Result, locked};
 use crate::config::{Settings, StoreUrl};
 use crate::store::{Finding, Target, Timing};
-use crate::stores::cas::{Backend, CasStore, Record, RecordKey, Stored};
+use crate::stores::cas::{Backend, CasStore, Record, RecordKey, Records, Stored};
 
 /// What happens to one request.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ impl Server {
     }
 
     pub fn live_locks(&self) -> usize {
-        self.list().iter().filter(|stored| stored.live_holder(&Timing::default()).is_some()).count()
+        self.list().iter().filter(|(_, stored)| stored.live_holder(&Timing::default()).is_some()).count()
     }
 
     pub fn drop_lock(&mut self, name: &str) {
@@ -51,8 +51,8 @@ impl Server {
         Some(Stored { record, version, age: written.elapsed() })
     }
 
-    fn list(&self) -> Vec<Stored<usize>> {
-        self.records.keys().filter_map(|key| self.get(key)).collect()
+    fn list(&self) -> Vec<(RecordKey, Stored<usize>)> {
+        self.records.keys().filter_map(|key| Some((key.clone(), self.get(key)?))).collect()
     }
 
     fn version(&self, key: &RecordKey) -> Option<usize> {
@@ -80,7 +80,7 @@ impl Network {
         let mut url = StoreUrl::parse("model://?ttl=1&connect_timeout=2").unwrap();
         url.options.extend(options.iter().map(|(option, value)| (option.to_string(), value.to_string())));
         let settings = Settings::take_from(&mut url).unwrap();
-        let store = Arc::new(CasStore(network.clone()));
+        let store = Arc::new(CasStore::new(network.clone()));
         let open = Box::new(move || store.clone() as _);
         let (label, options, secrets) = (url.label(), url.options, Vec::new());
         (
@@ -130,10 +130,8 @@ pub fn assert_nothing_left(server: &Mutex<Server>, clients: &[&Client]) {
 }
 
 #[async_trait]
-impl Backend for Network {
+impl Records for Network {
     type Version = usize;
-
-    const GUARANTEES: &str = "";
 
     fn timing(&self) -> Timing {
         Timing { has_leases: true, ..Timing::default() }
@@ -156,9 +154,16 @@ impl Backend for Network {
         self.send(|server| server.version(key) == Some(if_version) && server.records.remove(key).is_some())
             .await
     }
+}
 
-    async fn list(&self, _: &str) -> Result<Vec<Stored<usize>>> {
-        self.send(|server| server.list()).await
+#[async_trait]
+impl Backend for Network {
+    const GUARANTEES: &str = "";
+
+    async fn list(&self, prefix: &RecordKey) -> Result<Vec<(RecordKey, Stored<usize>)>> {
+        let mut records = self.send(|server| server.list()).await?;
+        records.retain(|(key, _)| std::mem::discriminant(key) == std::mem::discriminant(prefix));
+        Ok(records)
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {

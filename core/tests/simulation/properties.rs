@@ -1,6 +1,5 @@
 //! The contract under random schedules of callers, cancellations and faults.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use proptest::collection::vec;
@@ -24,6 +23,7 @@ struct Caller {
     cancel: u64,
     hold: u64,
     draws_token: bool,
+    is_shared: bool,
 }
 
 fn callers() -> impl Strategy<Value = Vec<Caller>> {
@@ -37,15 +37,10 @@ fn callers() -> impl Strategy<Value = Vec<Caller>> {
         cancel,
         span(),
         any::<bool>(),
+        any::<bool>(),
     );
-    let caller = caller.prop_map(|(client, name, start, timeout, cancel, hold, draws_token)| Caller {
-        client,
-        name,
-        start,
-        timeout,
-        cancel,
-        hold,
-        draws_token,
+    let caller = caller.prop_map(|(client, name, start, timeout, cancel, hold, draws_token, is_shared)| {
+        Caller { client, name, start, timeout, cancel, hold, draws_token, is_shared }
     });
     vec(caller, 1..14)
 }
@@ -62,26 +57,40 @@ fn fates() -> impl Strategy<Value = Vec<Fate>> {
     vec(fate, 0..40)
 }
 
-/// Every hold ever handed out, in order, with its token.
-type History = Mutex<Vec<(std::sync::Weak<Held>, &'static str, Option<u64>)>>;
+/// A hold that was handed out.
+struct Grant {
+    held: std::sync::Weak<Held>,
+    caller: Caller,
+    token: Option<u64>,
+}
+
+type History = Mutex<Vec<Grant>>;
+
+fn conflict(one: &Caller, other: &Caller) -> bool {
+    one.name == other.name && !(one.is_shared && other.is_shared)
+}
 
 async fn call(client: Client, caller: Caller, history: Arc<History>) -> crate::Result<()> {
-    let lock = client.lock(caller.name);
+    let lock = if caller.is_shared { client.lock(caller.name).shared() } else { client.lock(caller.name) };
     let held = Arc::new(caller.timeout.map_or(lock.clone(), |limit| lock.timeout(ms(limit))).await?);
     assert!(!held.is_lost(), "handed out a lost hold");
     let index = {
         let mut history = locked(&history);
         let rivals = history
             .iter()
-            .filter(|(_, name, _)| *name == caller.name)
-            .filter_map(|(held, ..)| held.upgrade());
-        assert_eq!(rivals.filter(|rival| rival.check().is_ok()).count(), 0, "two valid holders");
-        history.push((Arc::downgrade(&held), caller.name, None));
+            .filter(|grant| conflict(&grant.caller, &caller))
+            .filter_map(|grant| grant.held.upgrade());
+        assert_eq!(
+            rivals.filter(|rival| rival.check().is_ok()).count(),
+            0,
+            "a writer beside another valid holder"
+        );
+        history.push(Grant { held: Arc::downgrade(&held), caller: caller.clone(), token: None });
         history.len() - 1
     };
     if caller.draws_token {
         let token = held.fencing_token().await.ok();
-        locked(&history)[index].2 = token;
+        locked(&history)[index].token = token;
     }
     sleep(ms(caller.hold)).await;
     let was_lost = held.is_lost();
@@ -112,12 +121,11 @@ fn play(callers: Vec<Caller>, fates: [Vec<Fate>; 3]) -> Vec<Error> {
             errors.extend(task.await.unwrap().ok().and_then(Result::err));
         }
 
-        let mut highest = HashMap::new();
-        for (name, token) in locked(&history).iter().filter_map(|(_, name, token)| Some((*name, (*token)?))) {
-            assert!(
-                highest.insert(name, token).is_none_or(|earlier| earlier < token),
-                "a token did not rise"
-            );
+        let grants = std::mem::take(&mut *locked(&history));
+        for (index, later) in grants.iter().enumerate().filter(|(_, grant)| grant.token.is_some()) {
+            let mut earlier =
+                grants[..index].iter().filter(|earlier| conflict(&earlier.caller, &later.caller));
+            assert!(earlier.all(|earlier| earlier.token < later.token), "a token did not rise");
         }
         sleep(ms(5000)).await;
         assert_nothing_left(&server, &clients.each_ref());
@@ -140,6 +148,63 @@ proptest! {
         for error in play(callers, Default::default()) {
             prop_assert!(matches!(error, Error::Timeout { .. }), "{error}");
         }
+    }
+
+    #[test]
+    fn without_faults_readers_alone_are_never_turned_away(mut callers in callers()) {
+        callers.iter_mut().for_each(|caller| caller.is_shared = true);
+        prop_assert!(play(callers, Default::default()).is_empty());
+    }
+
+    #[test]
+    fn a_writer_waits_only_for_the_readers_that_came_before_it(
+        readers in vec((0..3usize, 1..300u64), 2..8), client in 0..3usize, start in 0..3000u64,
+    ) {
+        simulate(async || {
+            let server = Server::shared();
+            let clients = [(); 3].map(|()| Network::connect(&server, &[]).0);
+            let read = async |&(client, hold): &(usize, u64)| loop {
+                let _held = clients[client].lock("a").shared().await.unwrap();
+                sleep(ms(hold)).await;
+            };
+            let write = async {
+                sleep(ms(start)).await;
+                clients[client].lock("a").timeout(ms(1000)).await
+            };
+            tokio::select! {
+                _ = futures_util::future::join_all(readers.iter().map(read)) => {}
+                held = write => drop(held.unwrap()),
+            }
+        });
+    }
+
+    #[test]
+    fn under_any_faults_work_never_begins_after_it_has_been_marked(
+        callers in callers(), fates in [fates(), fates(), fates()], retry: bool,
+    ) {
+        simulate(async || {
+            let server = Server::shared();
+            let clients = fates.map(|fates| {
+                let (client, network) = Network::connect(&server, &[]);
+                network.script().next = fates.into();
+                client
+            });
+            let is_marked = std::cell::Cell::new(false);
+            let call = async |caller: &Caller| {
+                sleep(ms(caller.start)).await;
+                let once = clients[caller.client].once("a", ms(600_000)).retry(retry);
+                let work = async |_: &Held| {
+                    assert!(!is_marked.replace(!retry), "a second run");
+                    sleep(ms(caller.hold)).await;
+                    Ok::<_, Error>(())
+                };
+                let once = once.timeout(ms(caller.timeout.unwrap_or(0)));
+                if let Ok(Ok(Some(()))) = timeout(ms(caller.cancel), once.run(work)).await {
+                    is_marked.set(true);
+                }
+            };
+            futures_util::future::join_all(callers.iter().map(call)).await;
+        });
     }
 
     #[test]

@@ -11,13 +11,22 @@ declare function takes<Pinned extends Now, Now>(...same: Same<keyof Pinned, keyo
 type Same<A, B> = [A, B] extends [B, A] ? [] : [differences: Exclude<A, B> | Exclude<B, A>];
 type Options<T> = { [Key in keyof T]?: T[Key] | undefined };
 
-type HoldOptions = Options<{ ttlMs: number; maxHoldMs: number; metadata: string; signal: AbortSignal }>;
+type HoldOptions = Options<{
+  ttlMs: number;
+  maxHoldMs: number;
+  metadata: string;
+  signal: AbortSignal;
+  shared: boolean;
+}>;
 type LockOptions = HoldOptions & Options<{ timeoutMs: number }>;
 takes<HoldOptions, now.HoldOptions>();
 takes<LockOptions, now.LockOptions>();
 takes<Options<{ holderId: string; wholeConnection: boolean }>, now.ForceReleaseOptions>();
 takes<Options<{ timeoutMs: number }>, now.TransactionLockOptions>();
 takes<Options<{ previous: string | URL }>, now.ConnectOptions>();
+takes<Omit<LockOptions, "shared"> & Options<{ retry: boolean }> & { withinMs: number }, now.OnceOptions>();
+takes<Options<{ ttlMs: number; metadata: string }>, now.ElectionOptions>();
+takes<Options<{ timeoutMs: number }>, now.CloseOptions>();
 
 // Methods are written as properties, whose parameters TypeScript compares strictly.
 type Work<H, T> = (held: H) => T | PromiseLike<T>;
@@ -45,6 +54,14 @@ interface Calls {
     ) => Promise<T>) &
     ((name: string, limit: number, options?: LockOptions) => Promise<now.HeldSlot>);
   instanceId: (service: string, limit: number, options?: now.HoldOptions) => Promise<now.HeldSlot>;
+  once: <T>(
+    name: string,
+    options: now.OnceOptions,
+    work: Work<now.Held, T>,
+  ) => Promise<{ ran: true; value: T } | { ran: false; value: undefined }>;
+  clearOnce: (name: string) => Promise<boolean>;
+  elect: ((name: string, lead: Work<now.Held, unknown>) => now.Election) &
+    ((name: string, options?: now.ElectionOptions, lead?: Work<now.Held, unknown>) => now.Election);
   leases: (owner: string, ttlMs: number) => now.Leases;
   transactionLock: (
     connection: Connection,
@@ -56,7 +73,24 @@ interface Calls {
   holders: () => Promise<now.Holder[]>;
   forceRelease: (name: string, options?: now.ForceReleaseOptions) => Promise<now.Holder | null>;
 }
-gives<Calls & AsyncDisposable & { close: () => Promise<void>; toString: () => string }, now.Client>();
+gives<
+  Calls &
+    AsyncDisposable & {
+      close: Closes & ((options: now.CloseOptions) => Promise<void>);
+      toString: () => string;
+    },
+  now.Client
+>();
+type Closes = () => Promise<void>;
+gives<
+  AsyncDisposable & {
+    isLeader: boolean;
+    leader: () => Promise<now.Holder | null>;
+    resign: Closes;
+    close: Closes;
+  },
+  now.Election
+>();
 gives<Calls, Pick<typeof now, keyof Calls>>();
 gives<(url: string | URL) => now.Client, typeof now.connect | typeof now.configure>();
 

@@ -3,7 +3,7 @@
 import { appendFileSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { acquire, instanceId, LockError, semaphore, tryAcquire, withLock } from "crosslock";
+import { acquire, elect, instanceId, LockError, once, semaphore, tryAcquire, withLock } from "crosslock";
 
 const holds = new Map();
 
@@ -29,6 +29,10 @@ const commands = {
   try_acquire: async (name) => keep(name, await tryAcquire(name)),
   semaphore: async (name, limit) => keep(name, await semaphore(name, limit)),
   instance_id: async (name, limit) => keep(name, await instanceId(name, limit)),
+  share: async (name) => keep(name, await acquire(name, { shared: true })),
+  once: async (name, seconds) => (await once(name, { withinMs: seconds * 1000 }, () => {})).ran,
+  elect: (name) => void holds.set(name, elect(name)),
+  is_leader: (name) => holds.get(name).isLeader,
   lost: (name) => holds.get(name).lost,
   fencing_token: (name) => holds.get(name).fencingToken(),
   release: (name) => holds.get(name).release(),

@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::time::Duration;
 
-use crosslock::{Error, Held, Result};
+use crosslock::{Election, Error, Held, Result};
 use serde_json::{Value, json};
 
 fn main() {
-    let mut holds = HashMap::new();
+    let (mut holds, mut elections) = (HashMap::new(), HashMap::new());
     for line in std::io::stdin().lines() {
         let command: Value = serde_json::from_str(&line.unwrap()).unwrap();
-        let reply = match obey(&command, &mut holds) {
+        let reply = match obey(&command, &mut holds, &mut elections) {
             Ok(result) => json!({"ok": result}),
             Err(error) => json!({"error": class(&error), "message": error.to_string()}),
         };
@@ -20,7 +20,11 @@ fn main() {
     }
 }
 
-fn obey(command: &Value, holds: &mut HashMap<String, Held>) -> Result<Value> {
+fn obey(
+    command: &Value,
+    holds: &mut HashMap<String, Held>,
+    elections: &mut HashMap<String, Election>,
+) -> Result<Value> {
     let text = |index: usize| command[index].as_str().unwrap();
     let number = |index: usize| u32::try_from(command[index].as_u64().unwrap()).unwrap();
     let name = text(1);
@@ -32,6 +36,16 @@ fn obey(command: &Value, holds: &mut HashMap<String, Held>) -> Result<Value> {
         },
         "semaphore" => crosslock::semaphore(name, number(2)).acquire_blocking()?,
         "instance_id" => crosslock::instance_id(name, number(2)).acquire_blocking()?,
+        "share" => crosslock::lock(name).shared().acquire_blocking()?,
+        "once" => {
+            let once = crosslock::once(name, Duration::from_secs(number(2).into()));
+            return once.run_blocking(|_| Ok(())).map(|ran| json!(ran.is_some()));
+        }
+        "elect" => {
+            elections.insert(name.into(), crosslock::elect(name).start()?);
+            return Ok(Value::Null);
+        }
+        "is_leader" => return Ok(json!(elections[name].is_leader())),
         "lost" => return Ok(json!(holds[name].is_lost())),
         "fencing_token" => return holds[name].fencing_token_blocking().map(Value::from),
         "release" => return holds[name].release_blocking().map(Value::from),

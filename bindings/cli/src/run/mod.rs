@@ -13,8 +13,8 @@ use std::process::Command;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crosslock::internal::{LockOptions, check_lock, fencing_token_if_allowed, uptime};
-use crosslock::{Client, Error, Held, Lock};
+use crosslock::internal::{Guard, LockOptions, block_on, check_lock, fencing_token_if_allowed, uptime};
+use crosslock::{Client, Error, Held};
 use deadlines::{Deadlines, Step};
 use progress::Progress;
 pub use system::Inherited;
@@ -38,35 +38,41 @@ enum State {
 }
 
 pub fn run(client: &Client, options: &Run, inherited: Inherited) -> Outcome {
-    let lock = describe_lock(client, options)?;
+    let acquiring = acquire(client, options)?;
     let signals = Signals::catch().map_err(cannot_supervise)?;
 
     let mut progress = Progress::new(client, options);
-    let acquired = until_signalled(&signals, lock.acquire(), || progress.show(&signals.waker()));
+    let acquired = until_signalled(&signals, acquiring, || progress.show(&signals.waker()));
     drop(progress);
-    let held = match acquired {
+    let (why_not, usual_code) = match acquired {
         Err(signal) => return Ok(code::of_signal(signal)),
-        // Cron would mail a line from every host that lost the race.
-        Ok(Err(Error::Timeout { .. })) if !std::io::stderr().is_terminal() => {
-            return Ok(options.conflict_exit_code);
+        Ok(Err(busy @ Error::Timeout { .. })) => (busy.to_string(), code::BUSY),
+        Ok(Err(error)) => return Err(error.into()),
+        Ok(Ok(None)) => (format!("skipped, because {:?} is done or is running elsewhere", options.name), 0),
+        Ok(Ok(Some(guard))) => {
+            let outcome = run_while_held(guard.held(), options, &signals, inherited);
+            let released =
+                if matches!(outcome, Ok(0)) { block_on(guard.finish()) } else { block_on(guard.release()) };
+            return outcome.and_then(|code| Ok(released.map(|()| code)?));
         }
-        Ok(Err(busy @ Error::Timeout { .. })) => {
-            return Err(Failure::new(options.conflict_exit_code, busy.to_string()));
-        }
-        Ok(held) => held?,
     };
-    let outcome = run_while_held(&held, options, &signals, inherited);
-    let released = held.release_blocking();
-    outcome.and_then(|code| Ok(released.map(|()| code)?))
+    let code = options.conflict_exit_code.unwrap_or(usual_code);
+    // Cron would mail a line from every host that lost the race.
+    if std::io::stderr().is_terminal() { Err(Failure::new(code, why_not)) } else { Ok(code) }
 }
 
-fn describe_lock(client: &Client, options: &Run) -> Result<Lock, Failure> {
+/// It gives `None` if `--once` skips the command.
+type Acquiring = Pin<Box<dyn Future<Output = crosslock::Result<Option<Guard>>>>>;
+
+fn acquire(client: &Client, options: &Run) -> Result<Acquiring, Failure> {
     let lock = match options.limit {
         Some(limit) => client.semaphore(&options.name, limit),
         None => client.lock(&options.name),
     };
     let timeout = options.wait.or(options.no_wait.then_some(Duration::ZERO));
-    let lock = LockOptions { timeout, ttl: options.ttl, ..LockOptions::default() }.apply(lock);
+    let given =
+        LockOptions { timeout, ttl: options.ttl, is_shared: options.shared, ..LockOptions::default() };
+    let lock = given.apply(lock);
     if let Some(max_hold) = options.max_hold {
         // Only checked: `Deadlines` applies it, so that the hold stays valid while the command is stopped.
         check_lock(&lock.clone().max_hold(max_hold))?;
@@ -74,7 +80,17 @@ fn describe_lock(client: &Client, options: &Run) -> Result<Lock, Failure> {
             return Err(Failure::new(code::CONFIG, "--min-hold cannot be longer than --max-hold"));
         }
     }
-    Ok(lock)
+    match options.once {
+        None => Ok(Box::pin(async move { Ok(Some(Guard::One(lock.await?))) })),
+        Some(_) if options.limit.is_some() => {
+            Err(Failure::new(code::CONFIG, "--once cannot go with --limit"))
+        }
+        Some(within) => {
+            let beginning = given.begin_once(client.once(&options.name, within));
+            let beginning = beginning.map_err(|error| Failure::from(error).reworded("within", "--once"))?;
+            Ok(Box::pin(async move { Ok(beginning.await?.map(Guard::Once)) }))
+        }
+    }
 }
 
 fn run_while_held(held: &Held, options: &Run, signals: &Signals, inherited: Inherited) -> Outcome {

@@ -4,10 +4,11 @@ use std::num::NonZero;
 
 use azure_core::http::headers::{ETAG, Headers};
 use azure_core::http::{self, Etag, RequestContent, RetryOptions};
+use azure_core::time::parse_rfc7231;
 use azure_storage_blob::models::{
-    BlobClientAcquireLeaseOptions, BlobClientBreakLeaseOptions, BlobClientDownloadOptions,
-    BlobClientGetPropertiesOptions, BlobClientRenewLeaseOptions, BlobClientUploadOptions,
-    BlobContainerClientListBlobsOptions, HttpRange, LeaseStatus,
+    BlobClientAcquireLeaseOptions, BlobClientBreakLeaseOptions, BlobClientDeleteOptions,
+    BlobClientDownloadOptions, BlobClientGetPropertiesOptions, BlobClientRenewLeaseOptions,
+    BlobClientUploadOptions, BlobContainerClientListBlobsOptions, HttpRange, LeaseStatus,
 };
 use azure_storage_blob::{BlobClient, BlobContainerClient, BlobContainerClientOptions};
 use futures_util::TryStreamExt;
@@ -40,10 +41,13 @@ pub(super) struct Blob {
     pub etag: Etag,
     pub is_leased: bool,
     pub content: Vec<u8>,
+    /// The least time that has passed since its last write, by the service's clock, which shows whole seconds.
+    pub age: Duration,
 }
 
 /// The condition of a write.
 pub(super) enum Condition<'a> {
+    None,
     Absent,
     /// And without a lease.
     Unchanged(&'a Etag),
@@ -79,6 +83,7 @@ impl Container {
         };
         Ok(Some(Blob {
             etag: etag_in(&found.headers).map_err(|error| explain(&error))?,
+            age: age_in(&found.headers).unwrap_or_default(),
             is_leased: found.properties.lease_status == Some(LeaseStatus::Locked),
             content: found.body.collect().await.map_err(|error| explain(&error))?.into(),
         }))
@@ -87,6 +92,7 @@ impl Container {
     pub async fn write(&self, blob: &str, content: Vec<u8>, condition: Condition<'_>) -> Outcome<Etag> {
         let mut options = BlobClientUploadOptions { parallel: ONE_PART, ..Default::default() };
         match condition {
+            Condition::None => {}
             Condition::Absent => options.if_none_match = Some("*".into()),
             Condition::Unchanged(etag) => options.if_match = Some(etag.clone()),
             Condition::LeasedTo(lease) => options.lease_id = Some(lease.into()),
@@ -104,7 +110,9 @@ impl Container {
         }
         match written {
             Err(Conflict::NoContainer) => Err(Error::unreachable("the container is being deleted")),
-            written => Ok(written.ok().map(|etag| Blob { etag, is_leased: false, content })),
+            written => {
+                Ok(written.ok().map(|etag| Blob { etag, is_leased: false, content, age: Duration::ZERO }))
+            }
         }
     }
 
@@ -123,6 +131,11 @@ impl Container {
         created
             .map(drop)
             .map_err(|error| error.reworded(|cause| missing(&format!("creating it failed: {cause}"))))
+    }
+
+    pub async fn delete(&self, blob: &str, etag: Etag) -> Outcome<()> {
+        let options = BlobClientDeleteOptions { if_match: Some(etag), ..Default::default() };
+        outcome(self.blob(blob).await?.delete(Some(options)).await.map(drop))
     }
 
     /// Starts the lease, or starts it afresh if it is the blob's already.
@@ -161,14 +174,18 @@ impl Container {
         outcome(self.blob(blob).await?.break_lease(Some(options)).await.map(drop))
     }
 
-    /// The names that start with `prefix` and have a live lease. This takes a request per 5,000 blobs.
     pub async fn leased_blobs(&self, prefix: &str) -> Result<Vec<String>> {
+        self.blobs(prefix, true).await
+    }
+
+    /// The names that start with `prefix`, and have a live lease or none. This takes a request per 5,000 blobs.
+    pub async fn blobs(&self, prefix: &str, with_lease: bool) -> Result<Vec<String>> {
         let prefix = Some(prefix.to_owned()).filter(|prefix| !prefix.is_empty());
         let options = BlobContainerClientListBlobsOptions { prefix, ..Default::default() };
         let blobs = self.client().await?.list_blobs(Some(options)).map_err(|error| explain(&error))?;
-        let names = blobs.try_filter_map(|blob| async {
+        let names = blobs.try_filter_map(|blob| async move {
             let is_leased = blob.properties.and_then(|found| found.lease_status) == Some(LeaseStatus::Locked);
-            Ok(blob.name.filter(|_| is_leased))
+            Ok(blob.name.filter(|_| is_leased == with_lease))
         });
         Ok(outcome(names.try_collect().await)?.unwrap_or_default())
     }
@@ -195,4 +212,13 @@ fn new_client(account: Arc<Account>) -> Result<(BlobContainerClient, Arc<Transpo
 
 fn etag_in(headers: &Headers) -> azure_core::Result<Etag> {
     headers.get_str(&ETAG).map(Etag::from)
+}
+
+fn age_in(headers: &Headers) -> Option<Duration> {
+    let time = |header: &'static str| parse_rfc7231(headers.get_optional_str(&header.into())?).ok();
+    Some(
+        Duration::try_from(time("date")? - time("last-modified")?)
+            .ok()?
+            .saturating_sub(Duration::from_secs(1)),
+    )
 }

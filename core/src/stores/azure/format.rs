@@ -10,6 +10,7 @@ use crate::stores::common::prelude::*;
 /// How the names that crosslock makes up begin.
 pub(super) const RESERVED: &str = "crosslock~";
 pub(super) const FENCE_BLOB: &str = "crosslock~fence";
+pub(super) const MARKS: &str = "crosslock~once-";
 const MOST_UTF16_UNITS: usize = 1024;
 const MOST_SEGMENTS: usize = 254;
 const RECORD_FIELD: &str = "crosslock";
@@ -17,6 +18,11 @@ const RECORD_FIELD: &str = "crosslock";
 pub(super) fn blob_of(directory: &str, name: &str) -> String {
     let path = format!("{directory}{name}");
     if is_kept_as_it_is(&path) { path } else { format!("{RESERVED}{}", hex::encode(Sha256::digest(path))) }
+}
+
+/// The blob of a mark of `once`, which holds how many milliseconds the mark lasts from its write.
+pub(super) fn mark_of(directory: &str, name: &str) -> String {
+    format!("{MARKS}{}", hex::encode(Sha256::digest(format!("{directory}{name}"))))
 }
 
 /// The service turns `\` into `/`, resolves `.` and `..`, and drops a segment's last dots. SDKs trim slashes.

@@ -12,6 +12,7 @@ mod error;
 mod fence;
 mod format;
 mod holders;
+mod marks;
 mod options;
 mod tokens;
 

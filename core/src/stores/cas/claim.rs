@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Backend, CasStore, Record, RecordKey};
+use super::{Backend, CasStore, Record, RecordKey, Stored, WaitingWriter, Watching};
 use crate::runtime::Process;
 use crate::stores::common::prelude::*;
 
@@ -26,16 +26,49 @@ pub(super) struct CasClaim<B: Backend> {
     unanswered: Vec<BoxFuture<'static, Result<Option<B::Version>>>>,
     /// A delete went unanswered, so a missing record may be this claim's doing.
     may_have_freed: bool,
+    will_wait: bool,
+    /// Only a claim that has found readers pays for this.
+    behind_readers: Option<Box<WaitingWriter<B>>>,
+    watching: Option<Watching>,
 }
 
 impl<B: Backend> CasClaim<B> {
     pub fn new(store: Arc<CasStore<B>>, request: &Request) -> Self {
-        Self::knowing(Known::Nothing, store, HolderRecord::new(request))
+        CasClaim {
+            will_wait: request.will_wait,
+            ..Self::knowing(Known::Nothing, store, HolderRecord::new(request))
+        }
     }
 
     fn knowing(known: Known<B::Version>, store: Arc<CasStore<B>>, record: HolderRecord) -> Self {
         let key = RecordKey::Lock(record.name.as_str().into());
-        CasClaim { store, key, record, known, unanswered: Vec::new(), may_have_freed: false }
+        CasClaim {
+            store,
+            key,
+            record,
+            known,
+            unanswered: Vec::new(),
+            may_have_freed: false,
+            will_wait: false,
+            behind_readers: None,
+            watching: None,
+        }
+    }
+
+    async fn is_taken(&mut self, stored: &Stored<B::Version>) -> Result<bool> {
+        match stored.live_holder(&self.store.backend.timing()) {
+            Some(record) if record.shared => {
+                let new = || {
+                    Box::new(WaitingWriter::new(
+                        &self.store.groups,
+                        &record.name.as_str().into(),
+                        self.will_wait,
+                    ))
+                };
+                Box::pin(self.behind_readers.get_or_insert_with(new).finds_readers(stored)).await
+            }
+            holder => Ok(holder.is_some() && !self.is_ours(&stored.record)),
+        }
     }
 
     fn is_ours(&self, record: &Record) -> bool {
@@ -48,7 +81,7 @@ impl<B: Backend> CasClaim<B> {
         let (store, key, record) =
             (self.store.clone(), self.key.clone(), Record::Holder(self.record.clone()));
         let (sent, place) = (Moment::now(), self.unanswered.len());
-        let put = Process::current()?.run(async move { store.0.put(&key, record, version).await });
+        let put = Process::current()?.run(async move { store.backend.put(&key, record, version).await });
         self.unanswered.push(put.boxed());
         let answer = (&mut self.unanswered[place]).await;
         self.unanswered.truncate(place);
@@ -72,11 +105,11 @@ impl<B: Backend> CasClaim<B> {
             Known::Nothing if self.record.owner.is_some() => self.record.owner.clone(),
             Known::Nothing | Known::Theirs(..) => return Ok(None),
         };
-        let Some(stored) = self.store.0.get(&self.key).await? else { return Ok(None) };
+        let Some(stored) = self.store.backend.get(&self.key).await? else { return Ok(None) };
         if owner.is_none() {
             return Ok(self.is_ours(&stored.record).then_some(stored.version));
         }
-        let lease = stored.live_holder(&self.store.0.timing()).filter(|lease| lease.owner == owner);
+        let lease = stored.live_holder(&self.store.backend.timing()).filter(|lease| lease.owner == owner);
         let Some(mut lease) = lease.cloned() else { return Ok(None) };
         lease.ttl_ms = self.record.ttl_ms;
         self.record = lease;
@@ -90,16 +123,16 @@ impl<B: Backend> Claim for CasClaim<B> {
         loop {
             // Most locks are free, so the first attempt writes without looking.
             let is_first = matches!(self.known, Known::Nothing);
-            let stored = if is_first { None } else { self.store.0.get(&self.key).await? };
+            let stored = if is_first { None } else { self.store.backend.get(&self.key).await? };
             if let Some(stored) = &stored
-                && stored.live_holder(&self.store.0.timing()).is_some()
-                && !self.is_ours(&stored.record)
+                && self.is_taken(stored).await?
             {
-                self.known =
-                    Known::Theirs(stored.version.clone(), self.store.holder_of(stored).map(Box::new));
+                let holder = self.store.holders_in(stored).into_iter().next();
+                self.known = Known::Theirs(stored.version.clone(), holder.map(Box::new));
                 return Ok(None);
             }
             if let Some(sent) = self.take(stored.map(|stored| stored.version)).await? {
+                self.behind_readers = None;
                 return Ok(Some(sent));
             }
         }
@@ -112,14 +145,13 @@ impl<B: Backend> Claim for CasClaim<B> {
 
     async fn wait(&mut self, _limit: Duration) {
         if let Known::Theirs(version, _) = &self.known {
-            self.store.0.changed(&self.key, version).await;
+            self.store.backend.changed(&self.key, version).await;
         }
     }
 
     fn on_loss(&mut self, notifier: LossNotifier) {
-        if let Known::Ours(version) = &self.known {
-            self.store.0.on_delete(&self.key, version, notifier);
-        }
+        let RecordKey::Lock(name) = &self.key else { return };
+        self.watching = self.store.backend.on_loss(name, &self.record.token, notifier);
     }
 
     async fn renew(&mut self) -> Result<Option<Moment>> {
@@ -127,7 +159,7 @@ impl<B: Backend> Claim for CasClaim<B> {
         while let Some(version) = self.version_to_change().await? {
             let sent = Moment::now();
             let written =
-                self.store.0.put(&self.key, Record::Holder(self.record.clone()), Some(version)).await?;
+                self.store.backend.put(&self.key, Record::Holder(self.record.clone()), Some(version)).await?;
             if self.wrote(written, sent).is_some() {
                 return Ok(Some(sent));
             }
@@ -136,9 +168,13 @@ impl<B: Backend> Claim for CasClaim<B> {
     }
 
     async fn release(&mut self) -> Result<Released> {
+        self.watching = None;
+        if let Some(writer) = &mut self.behind_readers {
+            Box::pin(writer.give_up()).await?;
+        }
         while let Some(version) = self.version_to_change().await? {
             let before = std::mem::replace(&mut self.may_have_freed, true);
-            if self.store.0.delete(&self.key, version).await? {
+            if self.store.backend.delete(&self.key, version).await? {
                 break;
             }
             self.may_have_freed = before;

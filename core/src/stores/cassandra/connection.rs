@@ -35,6 +35,7 @@ pub(super) struct Connection {
     /// When each table was found to be there.
     pub lock_table_checked: OnceCell<Moment>,
     pub fence_table_checked: OnceCell<Moment>,
+    pub mark_table_checked: OnceCell<Moment>,
     /// A request has gone unanswered for [`SILENCE`].
     pub overdue: Notify,
     /// The node has answered something.
@@ -62,6 +63,7 @@ impl Connection {
             prepared: Mutex::default(),
             lock_table_checked: OnceCell::new(),
             fence_table_checked: OnceCell::new(),
+            mark_table_checked: OnceCell::new(),
             overdue: Notify::new(),
             answered: Notify::new(),
             paged: Notify::new(),
@@ -109,7 +111,7 @@ impl Connection {
     }
 
     fn has_just_seen_a_table(&self) -> bool {
-        [&self.lock_table_checked, &self.fence_table_checked]
+        [&self.lock_table_checked, &self.fence_table_checked, &self.mark_table_checked]
             .into_iter()
             .filter_map(OnceCell::get)
             .any(|&seen| Moment::now() < seen + TABLE_PROPAGATION)

@@ -9,6 +9,7 @@ mod connection;
 mod error;
 mod fence;
 mod format;
+mod marks;
 mod options;
 mod rows;
 mod schema;

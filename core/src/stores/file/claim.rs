@@ -1,11 +1,12 @@
 //! One acquisition, which holds the lock for as long as it has the file open.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 
-use super::FileStore;
 use super::os::LockFile;
+use super::{FileStore, Rival, waiting};
 use crate::runtime::is_driving;
 use crate::store::Probe;
 use crate::stores::common::prelude::*;
@@ -35,6 +36,8 @@ struct Lock {
     file: Mutex<Result<LockFile, Released>>,
     /// When the file was last seen in its place, while it is held.
     seen: Mutex<Option<Moment>>,
+    /// It is a writer that keeps later readers out.
+    is_announced: AtomicBool,
 }
 
 impl Lock {
@@ -42,11 +45,30 @@ impl Lock {
         let (mut file, folder, began) = (locked(&self.file), &self.store.folder, Moment::now());
         if file.is_err() {
             let record = || HolderRecord::new(&self.request).to_json();
-            let take = || LockFile::try_take(&folder.path, &self.path, record);
-            *file = folder.creating_if_missing(&self.path, take)?.ok_or(Released::NotHeld);
+            let take = || match self.request.is_shared {
+                true if waiting::is_awaited(&self.path) => Ok(Err(Rival::Writer)),
+                true => LockFile::try_share(&folder.path, &self.path, record),
+                false => LockFile::try_take(&folder.path, &self.path, record),
+            };
+            let taken = folder.creating_if_missing(&self.path, take)?;
+            if taken.is_ok() {
+                self.withdraw();
+            } else if self.request.will_wait && matches!(taken, Err(Rival::Readers))
+                || self.is_announced.load(Relaxed)
+            {
+                self.is_announced.store(true, Relaxed);
+                waiting::announce(&folder.path, &self.path);
+            }
+            *file = taken.map_err(|_| Released::NotHeld);
             *locked(&self.seen) = file.is_ok().then_some(began);
         }
         Ok(file.is_ok().then_some(began))
+    }
+
+    fn withdraw(&self) {
+        if self.is_announced.swap(false, Relaxed) {
+            waiting::withdraw(&self.path);
+        }
     }
 
     fn confirm(&self) -> Result<Option<Moment>> {
@@ -58,7 +80,9 @@ impl Lock {
     fn give_back(&self) -> Result<Released> {
         let mut file = locked(&self.file);
         *locked(&self.seen) = None;
+        self.withdraw();
         let released = match std::mem::replace(&mut *file, Err(Released::NotHeld)) {
+            Ok(held) if self.request.is_shared => held.leave(&self.path),
             Ok(held) => held.release(&self.path),
             Err(earlier) => earlier,
         };
@@ -92,7 +116,14 @@ impl Probe for Lock {
 impl FileClaim {
     pub fn new(store: Arc<FileStore>, request: &Request) -> FileClaim {
         let (path, file) = (store.folder.lock_path(&request.name), Mutex::new(Err(Released::NotHeld)));
-        let lock = Lock { store, path, request: request.clone(), file, seen: Mutex::default() };
+        let lock = Lock {
+            store,
+            path,
+            request: request.clone(),
+            file,
+            seen: Mutex::default(),
+            is_announced: false.into(),
+        };
         FileClaim { lock: Arc::new(lock), queued: Arc::default(), quick_polls: QUICK_POLLS }
     }
 
@@ -136,7 +167,7 @@ impl Claim for FileClaim {
     }
 
     async fn release(&mut self) -> Result<Released> {
-        if self.is_idle() && locked(&self.lock.seen).is_none() {
+        if self.is_idle() && locked(&self.lock.seen).is_none() && !self.lock.is_announced.load(Relaxed) {
             return self.lock.give_back();
         }
         self.call(Lock::give_back).await

@@ -6,8 +6,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::os;
-use crate::store::unique_token;
+use super::{create_folder, os};
 use crate::stores::common::fence_after;
 
 pub(super) const FOLDER: &str = ".fence";
@@ -18,7 +17,7 @@ pub(super) fn draw(locks: &Path, above: u64) -> io::Result<u64> {
     let folder = locks.join(FOLDER);
     for _ in 0..ROUNDS {
         let Some(last) = read(&folder)? else {
-            create(locks, &folder)?;
+            create_folder(locks, &folder, "0")?;
             continue;
         };
         // Following the clock keeps tokens rising even when the folder is wiped, as /run is at boot.
@@ -40,17 +39,4 @@ fn read(folder: &Path) -> io::Result<Option<u64>> {
     let numbers =
         fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     Ok(numbers.filter(|number| *number < i64::MAX as u64).max())
-}
-
-/// The counter appears whole, by a rename that fails if a rival's is there already.
-fn create(locks: &Path, folder: &Path) -> io::Result<()> {
-    let draft = locks.join(format!("{FOLDER}-{}", unique_token()));
-    fs::create_dir(&draft)?;
-    let placed = fs::File::create_new(draft.join("0"))
-        .and_then(|_| os::share_folder_like(&draft, locks))
-        .and_then(|()| fs::rename(&draft, folder));
-    match placed {
-        Ok(()) => os::sync_folder(locks),
-        Err(cause) => fs::remove_dir_all(&draft).and(if folder.is_dir() { Ok(()) } else { Err(cause) }),
-    }
 }

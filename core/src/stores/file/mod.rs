@@ -9,12 +9,17 @@ mod descriptors;
 mod fence;
 mod format;
 mod holders;
+mod marks;
 mod options;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+#[cfg(unix)]
+mod slots;
+mod waiting;
 mod worker;
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -22,6 +27,7 @@ use std::sync::atomic::AtomicBool;
 
 use self::claim::FileClaim;
 use self::worker::Worker;
+use crate::store::unique_token;
 use crate::stores::common::prelude::*;
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
@@ -69,12 +75,35 @@ impl Folder {
                         "the folder {folder:?} does not exist and create=false; create it"
                     )));
                 }
-                std::fs::create_dir_all(&self.path).map_err(|cause| io_error(&self.path, cause))?;
+                fs::create_dir_all(&self.path).map_err(|cause| io_error(&self.path, cause))?;
                 act()
             }
             result => result,
         }
         .map_err(|cause| io_error(path, cause))
+    }
+}
+
+/// What an attempt found in its way.
+#[derive(Clone, Copy, PartialEq)]
+enum Rival {
+    Writer,
+    Readers,
+}
+
+/// Makes `folder`, with one empty `file` and the permissions of `locks`, unless a rival is first. It appears whole.
+fn create_folder(locks: &Path, folder: &Path, file: &str) -> io::Result<()> {
+    let draft = locks.join(format!(".new-{}", unique_token()));
+    fs::create_dir(&draft)?;
+    let placed = fs::File::create_new(draft.join(file))
+        .and_then(|_| os::share_folder_like(&draft, locks))
+        .and_then(|()| fs::rename(&draft, folder));
+    match placed {
+        Ok(()) => os::sync_folder(folder.parent().unwrap_or(locks)),
+        Err(cause) => {
+            let is_there = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir());
+            fs::remove_dir_all(&draft).and(if is_there { Ok(()) } else { Err(cause) })
+        }
     }
 }
 
@@ -90,6 +119,7 @@ impl Store for FileStore {
     fn timing(&self) -> Timing {
         Timing {
             expires: false,
+            has_shares: true,
             renew_every: Duration::from_secs(1),
             poll: (Duration::from_millis(1), Duration::from_millis(20)),
             hand_over: Duration::from_millis(25),

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -10,8 +11,9 @@ use std::time::Duration;
 
 use super::descriptors::CloseOnFork;
 use super::format::{MAX_RECORD_BYTES, require_lock_content};
+use super::{Rival, slots};
 use crate::base::{Error, Result};
-use crate::store::{Released, unique_token};
+use crate::store::{Released, SHARED_END, unique_token};
 
 /// Each failed round means that a rival took the lock and released it meanwhile, so it was busy.
 const ROUNDS: usize = 16;
@@ -23,22 +25,25 @@ pub(super) struct LockFile {
 }
 
 impl LockFile {
-    /// Locks the file at `path` in `folder` and writes the record into it; `None` if it is taken.
+    /// Locks the file at `path` in `folder` and writes the record into it.
     pub fn try_take(
         folder: &Path,
         path: &Path,
         record: impl FnOnce() -> String,
-    ) -> io::Result<Option<LockFile>> {
+    ) -> io::Result<Result<LockFile, Rival>> {
+        let mut rival = Rival::Writer;
         for _ in 0..ROUNDS {
             let Some(file) = open_or_create(folder, path)? else { continue };
             match file.try_lock() {
-                // A shared lock is only someone looking whether the file is held.
+                Err(TryLockError::WouldBlock) if slots::has_readers(&file) => return Ok(Err(Rival::Readers)),
+                // Any other shared lock is mostly someone looking whether the file is held.
                 Err(TryLockError::WouldBlock) if file.try_lock_shared().is_ok() => {
+                    rival = Rival::Readers;
                     drop(file);
                     std::thread::sleep(Duration::from_millis(1));
                     continue;
                 }
-                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::WouldBlock) => return Ok(Err(Rival::Writer)),
                 locked => locked?,
             }
             let found = file.metadata()?;
@@ -46,7 +51,7 @@ impl LockFile {
             // Its last holder's record is still in it, and so whoever breaks that hold could take us for it.
             let has_content = found.len() > 0;
             if has_content && !reserve(&lock.file, true) {
-                return Ok(None);
+                return Ok(Err(Rival::Writer));
             }
             // Its last holder may have removed it between our opening and locking.
             if !lock.is_at(path) {
@@ -69,9 +74,63 @@ impl LockFile {
             if has_content {
                 reserve(&lock.file, false);
             }
-            return Ok(Some(lock));
+            return Ok(Ok(lock));
         }
-        Ok(None)
+        Ok(Err(rival))
+    }
+
+    /// [`LockFile::try_take`] for a reader.
+    pub fn try_share(
+        folder: &Path,
+        path: &Path,
+        record: impl FnOnce() -> String,
+    ) -> io::Result<Result<LockFile, Rival>> {
+        let mut is_readers_doing = true;
+        for _ in 0..ROUNDS {
+            let Some(file) = open_or_create(folder, path)? else { continue };
+            match file.try_lock_shared() {
+                Err(TryLockError::WouldBlock) if has_writers_record(&file)? => return Ok(Err(Rival::Writer)),
+                // A reader has the file to itself for an instant, when it makes it or removes it.
+                Err(TryLockError::WouldBlock) => {
+                    is_readers_doing = slots::has_readers(&file);
+                    drop(file);
+                    std::thread::sleep(Duration::from_millis(1));
+                    continue;
+                }
+                locked => locked?,
+            }
+            let found = file.metadata()?;
+            let lock = LockFile { file, identity: (found.dev(), found.ino()) };
+            if !lock.is_at(path) {
+                continue;
+            } else if !found.is_file() {
+                return Err(io::Error::other("this is not a regular file"));
+            } else if found.len() > 0 {
+                require_lock_content(&lock.file)?;
+            }
+            if found.nlink() <= 1 {
+                slots::write(&lock.file, found.len() == 0, record());
+            }
+            return Ok(Ok(lock));
+        }
+        let cause = "its readers keep removing it, or one is stuck doing so";
+        if is_readers_doing {
+            Err(io::Error::new(ErrorKind::Interrupted, cause))
+        } else {
+            Ok(Err(Rival::Writer))
+        }
+    }
+
+    /// [`LockFile::release`] for a reader. Only the last can have the file to itself, and so remove it.
+    pub fn leave(self, path: &Path) -> Released {
+        if !self.is_at(path) {
+            return Released::NotHeld;
+        }
+        // On Linux the attempt gives up the shared lock even if it fails, so of two who leave together one succeeds.
+        if self.file.try_lock().is_ok() {
+            self.release(path);
+        }
+        Released::Freed
     }
 
     /// Whether `path` still names this file. If not, others lock a different one.
@@ -92,13 +151,14 @@ impl LockFile {
         Released::Freed
     }
 
-    pub fn read_if_held(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    /// The writer's record, or those of the readers.
+    pub fn read_records(path: &Path) -> io::Result<Vec<Vec<u8>>> {
         let file = CloseOnFork::open(&options(false), path).map_err(name_symlink)?;
-        content_if_held(&file)
+        records_in(&file)
     }
 
-    /// Removes the file at `path` if it is held, and `is_meant` accepts its content.
-    pub fn remove_if(path: &Path, is_meant: impl FnOnce(&[u8]) -> bool) -> io::Result<bool> {
+    /// Removes the file at `path` if `is_meant` accepts its holders' records.
+    pub fn remove_if(path: &Path, is_meant: impl FnOnce(&[Vec<u8>]) -> bool) -> io::Result<bool> {
         let file = CloseOnFork::open(&options(true), path).map_err(name_symlink)?;
         let found = file.metadata()?;
         let seen = LockFile { file, identity: (found.dev(), found.ino()) };
@@ -107,25 +167,36 @@ impl LockFile {
                 "its holder is stuck taking or releasing it, or this is a network folder; end that process";
             return Err(io::Error::new(ErrorKind::Interrupted, cause));
         }
-        let removes =
-            content_if_held(&seen.file)?.is_some_and(|content| is_meant(&content)) && seen.is_at(path);
+        let removes = is_meant(&records_in(&seen.file)?) && seen.is_at(path);
         if removes { fs::remove_file(path).map(|()| true) } else { Ok(false) }
     }
 }
 
 impl Drop for LockFile {
-    /// Closing is not enough while a child shares the file.
     fn drop(&mut self) {
-        reserve(&self.file, false);
+        slots::unlock_all(&self.file);
     }
 }
 
-fn content_if_held(file: &File) -> io::Result<Option<Vec<u8>>> {
-    let mut content = Vec::new();
-    file.take(MAX_RECORD_BYTES).read_to_end(&mut content)?;
+fn first_line(file: &File) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    BufReader::new(file.take(MAX_RECORD_BYTES)).read_until(b'\n', &mut line)?;
+    Ok(line)
+}
+
+fn has_writers_record(file: &File) -> io::Result<bool> {
+    first_line(file).map(|line| !line.is_empty() && !line.trim_ascii_end().ends_with(SHARED_END.as_bytes()))
+}
+
+fn records_in(file: &File) -> io::Result<Vec<Vec<u8>>> {
+    let readers = slots::read_all(file)?;
+    if !readers.is_empty() {
+        return Ok(readers);
+    }
+    let record = first_line(file)?;
     match file.try_lock_shared() {
-        Ok(()) => Ok(None),
-        Err(TryLockError::WouldBlock) => Ok(Some(content)),
+        Ok(()) => Ok(Vec::new()),
+        Err(TryLockError::WouldBlock) => Ok(vec![record]),
         Err(TryLockError::Error(cause)) => Err(cause),
     }
 }
@@ -133,22 +204,18 @@ fn content_if_held(file: &File) -> io::Result<Option<Vec<u8>>> {
 /// Takes or gives up the right to remove `file` or replace its record. False if someone else has it.
 ///
 /// A removal goes by path, so without this it could hit the file of a holder who came after the check.
-/// It is a lock on the first byte, which Linux keeps apart from `flock`.
-#[cfg(target_os = "linux")]
+/// It is a lock on the first byte, where the system has such locks.
 fn reserve(file: &File, is_wanted: bool) -> bool {
-    // SAFETY: zeros are a valid `flock`, and the call only reads it.
-    let status = unsafe {
-        let l_type = if is_wanted { libc::F_WRLCK } else { libc::F_UNLCK } as _;
-        let first_byte = libc::flock { l_type, l_len: 1, ..std::mem::zeroed() };
-        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_OFD_SETLK, &first_byte)
-    };
-    status == 0 || io::Error::last_os_error().kind() != ErrorKind::WouldBlock
+    slots::lock_byte(file, 0, is_wanted).unwrap_or(true)
 }
 
-/// Elsewhere every such lock conflicts with the holder's `flock`.
-#[cfg(not(target_os = "linux"))]
-fn reserve(_file: &File, _is_wanted: bool) -> bool {
-    true
+/// Makes the file if need be, and sets its time to now.
+pub(super) fn touch(folder: &Path, path: &Path) -> io::Result<()> {
+    if let Some(file) = open_or_create(folder, path)? {
+        // SAFETY: the descriptor is open. No times mean now, which any user who may write to the file may set.
+        unsafe { libc::futimens(file.as_raw_fd(), std::ptr::null()) };
+    }
+    Ok(())
 }
 
 fn options(write: bool) -> OpenOptions {

@@ -6,6 +6,7 @@ use std::os::windows::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::Rival;
 use super::format::{MAX_RECORD_BYTES, require_lock_content};
 use crate::base::{Error, Result};
 use crate::store::Released;
@@ -34,6 +35,22 @@ fn open(options: &fs::OpenOptions, path: &Path) -> io::Result<File> {
     options.open(path)
 }
 
+fn open_as_reader(path: &Path) -> io::Result<File> {
+    open(
+        File::options().read(true).share_mode(FILE_SHARE_READ).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT),
+        path,
+    )
+}
+
+pub(super) fn touch(_folder: &Path, path: &Path) -> io::Result<()> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?
+        .set_modified(std::time::SystemTime::now())
+}
+
 /// A file that others can read, but neither write to, rename nor remove.
 pub(super) struct LockFile(File);
 
@@ -42,14 +59,16 @@ impl LockFile {
         _folder: &Path,
         path: &Path,
         record: impl FnOnce() -> String,
-    ) -> io::Result<Option<LockFile>> {
+    ) -> io::Result<Result<LockFile, Rival>> {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false);
         let mut file = match open(
             options.share_mode(FILE_SHARE_READ).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT),
             path,
         ) {
-            Err(taken) if taken.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => return Ok(None),
+            Err(taken) if taken.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => {
+                return Ok(Err(if open_as_reader(path).is_ok() { Rival::Readers } else { Rival::Writer }));
+            }
             file => file?,
         };
         if !file.metadata()?.is_file() {
@@ -60,7 +79,32 @@ impl LockFile {
         file.rewind()?;
         // The record is only for people to read, so a full disk does not stop the lock.
         drop(file.write_all(record().as_bytes()));
-        Ok(Some(LockFile(file)))
+        Ok(Ok(LockFile(file)))
+    }
+
+    /// A reader has the file open, and lets nobody write to it. So it leaves no record.
+    pub fn try_share(
+        folder: &Path,
+        path: &Path,
+        _: impl FnOnce() -> String,
+    ) -> io::Result<Result<LockFile, Rival>> {
+        loop {
+            match open_as_reader(path) {
+                Err(missing) if missing.kind() == io::ErrorKind::NotFound => {
+                    drop(LockFile::try_take(folder, path, String::new)?)
+                }
+                Err(taken) if taken.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => {
+                    return Ok(Err(Rival::Writer));
+                }
+                file => {
+                    return file.and_then(|file| require_lock_content(&file).map(|()| Ok(LockFile(file))));
+                }
+            }
+        }
+    }
+
+    pub fn leave(self, path: &Path) -> Released {
+        self.release(path)
     }
 
     /// Nobody can move the file while it is open.
@@ -76,17 +120,17 @@ impl LockFile {
         Released::Freed
     }
 
-    pub fn read_if_held(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    pub fn read_records(path: &Path) -> io::Result<Vec<Vec<u8>>> {
         let open = |sharing| open(File::options().read(true).share_mode(sharing), path);
         let mut content = Vec::new();
         open(FILE_SHARE_READ | FILE_SHARE_WRITE)?.take(MAX_RECORD_BYTES).read_to_end(&mut content)?;
         match open(FILE_SHARE_READ) {
-            Err(held) if held.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(Some(content)),
-            free => free.map(|_| None),
+            Err(held) if held.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(vec![content]),
+            free => free.map(|_| Vec::new()),
         }
     }
 
-    pub fn remove_if(_path: &Path, _is_meant: impl FnOnce(&[u8]) -> bool) -> io::Result<bool> {
+    pub fn remove_if(_path: &Path, _is_meant: impl FnOnce(&[Vec<u8>]) -> bool) -> io::Result<bool> {
         Err(io::Error::other("Windows cannot remove a file that is held; end its holder's process"))
     }
 }

@@ -47,7 +47,17 @@ impl Part {
             self.key = Some(key);
         }
         self.has_asked = true;
-        self.side.explained(self.claim.acquire().await)
+        let granted = self.side.explained(self.claim.acquire().await)?;
+        if granted.is_some() && self.request.is_shared {
+            self.give_up_key();
+        }
+        Ok(granted)
+    }
+
+    fn give_up_key(&mut self) {
+        if let Some(key) = self.key.take() {
+            locked(&self.side.keys_in_use).remove(&key);
+        }
     }
 
     async fn renew(&mut self) -> Result<Option<Moment>> {
@@ -68,9 +78,7 @@ impl Part {
 
 impl Drop for Part {
     fn drop(&mut self) {
-        if let Some(key) = &self.key {
-            locked(&self.side.keys_in_use).remove(key);
-        }
+        self.give_up_key();
     }
 }
 
@@ -115,6 +123,7 @@ impl MovingClaim {
     /// Fails if what has refused this claim is its own other part, as when two host names are one server.
     async fn require_two_stores(&mut self) -> Result<()> {
         if !self.store.are_apart.load(Relaxed)
+            && !self.parts[0].request.is_shared
             && let Ok(holders) = self.holders().await
         {
             let [refuser, own] = holders.map(|each| each.map(|own| (own.id, own.key, own.pid, own.since)));

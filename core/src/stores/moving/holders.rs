@@ -14,6 +14,10 @@ impl Side {
         self.explained(self.store.holder(&self.name(name)).await)
     }
 
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
+        self.explained(self.store.holders_of(&self.name(name)).await)
+    }
+
     /// Its own prefix is replaced by the one in use.
     async fn holders(&self) -> Result<Vec<Holder>> {
         let prefix = &self.target.settings.lock_prefix;
@@ -34,6 +38,18 @@ impl Inspect for Moving {
             None => self.sides[0].holder(name).await,
             holder => Ok(holder),
         }
+    }
+
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
+        let (mut new, mut old) =
+            (self.sides[1].holders_of(name).await?, self.sides[0].holders_of(name).await?);
+        // Only readers can be on the old store alone while others are on the new one.
+        let is_listed = |holder: &Holder| {
+            new.iter().any(|other| !other.status.is_shared || process_of(other) == process_of(holder))
+        };
+        old.retain(|holder| !is_listed(holder));
+        new.extend(old);
+        Ok(new)
     }
 
     async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {
@@ -59,18 +75,19 @@ impl Inspect for Moving {
     }
 
     async fn force_release(&self, name: &str, holder: &Holder, whole_connection: bool) -> Result<bool> {
-        let found = [self.sides[0].holder(name).await?, self.sides[1].holder(name).await?];
+        let found = [self.sides[0].holders_of(name).await?, self.sides[1].holders_of(name).await?];
         if !found.iter().flatten().any(|found| found.id == holder.id) {
             return Ok(false);
         }
         let mut is_broken = false;
-        // The other store may not know the process. Its lock then goes when the holder learns of the loss.
+        // The other store may not know the process, or which of its readers is meant. Its lock then goes when the holder learns of the loss.
         let is_same = |found: &Holder| {
             found.id == holder.id
-                || process_of(found).is_some_and(|process| Some(process) == process_of(holder))
+                || !found.status.is_shared
+                    && process_of(found).is_some_and(|process| Some(process) == process_of(holder))
         };
         for (side, found) in self.sides.iter().zip(found) {
-            if let Some(found) = found.filter(is_same) {
+            if let Some(found) = found.into_iter().find(is_same) {
                 let broken = side.store.force_release(&side.name(name), &found, whole_connection).await;
                 is_broken |= side.explained(broken)?;
             }

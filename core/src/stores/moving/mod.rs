@@ -2,6 +2,7 @@
 
 mod claim;
 mod holders;
+mod marks;
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -130,6 +131,7 @@ impl Store for Moving {
         Timing {
             expires: old.expires || new.expires,
             has_leases: old.has_leases && new.has_leases,
+            has_shares: old.has_shares && new.has_shares,
             has_one_order: false,
             renew_every: old.renew_every.min(new.renew_every),
             poll: (old.poll.0.min(new.poll.0), old.poll.1.min(new.poll.1)),

@@ -12,6 +12,8 @@ use super::connection::{Connection, Subscription};
 use super::error::Reply;
 use super::format::{ACQUIRE, RELEASE, RENEW, eval, is_lock, key_of, set_if_free};
 use super::holders::StoredLock;
+use super::readers::{self, SharedKeys, WRITER_LASTS};
+use crate::store::unique_token;
 use crate::stores::common::error::not_a_lock;
 use crate::stores::common::prelude::*;
 
@@ -20,20 +22,28 @@ pub(super) struct RedisClaim {
     request: Request,
     key: Arc<str>,
     /// The tokens that the key may hold: that of the grant, or those of the attempts since the last answer.
+    /// A reader's are whole records.
     tokens: Vec<String>,
     has_asked: bool,
     has_sent_release: bool,
     rival: Option<Box<StoredLock>>,
     rival_expires: Moment,
     releases: Option<Box<Subscription>>,
+    /// A reader has them, and so has a writer once it has found readers.
+    shared_keys: Option<Box<SharedKeys>>,
+    /// That writer's token, and when to send it again.
+    awaits_readers: Option<Box<(String, Moment)>>,
 }
 
 impl RedisClaim {
     pub fn new(store: Arc<Redis>, request: &Request) -> RedisClaim {
+        let key = key_of(&request.name);
         RedisClaim {
+            shared_keys: request.is_shared.then(|| Box::new(store.shared_keys(&key))),
+            awaits_readers: None,
             store,
             request: request.clone(),
-            key: key_of(&request.name),
+            key,
             tokens: Vec::with_capacity(1),
             has_asked: false,
             has_sent_release: false,
@@ -47,7 +57,31 @@ impl RedisClaim {
         self.request.ttl.as_millis() as u64
     }
 
+    fn as_reader(&self) -> Option<&SharedKeys> {
+        self.shared_keys.as_deref().filter(|_| self.request.is_shared)
+    }
+
+    /// Keeps later readers out. Only fairness rests on that, so the answer is not waited for.
+    fn await_readers(&mut self, connection: &Connection) {
+        let keys = self.shared_keys.get_or_insert_with(|| Box::new(self.store.shared_keys(&self.key)));
+        let (token, is_due) =
+            &mut **self.awaits_readers.get_or_insert_with(|| Box::new((unique_token(), Moment::now())));
+        if is_due.has_passed() {
+            *is_due = Moment::now() + WRITER_LASTS / 4;
+            connection
+                .send_and_forget(keys.eval(readers::AWAIT).arg(&*token).arg(WRITER_LASTS.as_millis() as u64));
+        }
+    }
+
+    fn stop_awaiting_readers(&mut self) -> Option<Cmd> {
+        let (token, _) = *self.awaits_readers.take()?;
+        Some(self.shared_keys.take()?.eval(readers::AWAIT).arg(token).arg(0).take())
+    }
+
     fn release_of(&self, tokens: &[String]) -> Cmd {
+        if let Some(keys) = self.as_reader() {
+            return keys.eval(readers::LEAVE).arg(tokens).take();
+        }
         let mut command = eval(RELEASE, &self.key);
         command.arg(self.store.channel_of(&self.key)).arg(tokens);
         command
@@ -62,8 +96,9 @@ impl RedisClaim {
         let sent = Moment::now();
         let reply = {
             let record = HolderRecord::new(&self.request);
-            let command = command(self, &record.to_json());
-            self.tokens.push(record.token);
+            let json = record.to_json();
+            let command = command(self, &json);
+            self.tokens.push(if record.shared { json } else { record.token });
             connection.send(&command)
         };
         let undo = Undo { claim: self, connection };
@@ -107,7 +142,7 @@ impl Claim for RedisClaim {
         let is_first = !std::mem::replace(&mut self.has_asked, true) && self.tokens.is_empty();
         let connection = self.store.connection.get().await?;
         // A plain command costs the server less than a script, but says nothing of a lock that is taken.
-        if is_first && !self.store.expects_rivals.load(Ordering::Relaxed) {
+        if is_first && !self.request.is_shared && !self.store.expects_rivals.load(Ordering::Relaxed) {
             let (sent, reply) = self
                 .attempt(&connection, |claim, record| set_if_free(&claim.key, record, claim.ttl_ms()))
                 .await?;
@@ -117,7 +152,13 @@ impl Claim for RedisClaim {
             }
             self.tokens.clear();
         }
+        if self.request.is_shared && !self.tokens.is_empty() {
+            connection.send_and_forget(&self.release_of(&self.tokens));
+        }
         let script = |claim: &RedisClaim, record: &str| {
+            if let Some(keys) = claim.as_reader() {
+                return keys.eval(readers::JOIN).arg(record).arg(claim.ttl_ms()).take();
+            }
             let mut command = eval(ACQUIRE, &claim.key);
             command.arg(record).arg(claim.ttl_ms()).arg(&claim.tokens);
             command
@@ -135,14 +176,22 @@ impl Claim for RedisClaim {
         let Some((remaining_ms, value, digest)) = rival else {
             self.tokens.drain(..self.tokens.len() - 1);
             (self.releases, self.rival) = (None, None);
+            self.stop_awaiting_readers().inspect(|withdrawal| connection.send_and_forget(withdrawal));
             return Ok(Some(sent));
         };
         self.tokens.clear();
         // A key lives through its last millisecond.
         let remaining = u64::try_from(remaining_ms).ok().map(|ms| Duration::from_millis(ms + 1));
         self.rival_expires = Moment::after(remaining);
-        let rival = self.rival.insert(Box::new(StoredLock { remaining_ms, value, digest }));
-        if is_lock(remaining_ms, &rival.value) { Ok(None) } else { Err(not_a_lock("key", &self.key)) }
+        let rival = StoredLock { remaining_ms, value, digest };
+        if !is_lock(remaining_ms, &rival.value) {
+            return Err(not_a_lock("key", &self.key));
+        } else if self.request.will_wait && rival.is_shared() || self.awaits_readers.is_some() {
+            self.await_readers(&connection);
+        }
+        // The first reader may have left long ago, and a writer that waits is no holder.
+        self.rival = (!rival.is_shared() && !rival.digest.is_empty()).then(|| Box::new(rival));
+        Ok(None)
     }
 
     fn rival(&self) -> Option<Holder> {
@@ -170,12 +219,17 @@ impl Claim for RedisClaim {
             connection => connection?,
         };
         let sent = Moment::now();
-        let reply = connection.send(eval(RENEW, &self.key).arg(token).arg(self.ttl_ms()));
+        let mut renewal =
+            self.as_reader().map_or_else(|| eval(RENEW, &self.key), |keys| keys.eval(readers::RENEW));
+        let reply = connection.send(renewal.arg(token).arg(self.ttl_ms()));
         Ok(found_own(reply.await?)?.then_some(sent))
     }
 
     async fn release(&mut self) -> Result<Released> {
         self.releases = None;
+        if let Some(withdrawal) = self.stop_awaiting_readers() {
+            self.store.connection.get().await?.send(&withdrawal).await?;
+        }
         self.adopt_lease().await?;
         if self.tokens.is_empty() {
             return Ok(Released::NotHeld);

@@ -1,6 +1,6 @@
 //! What is stored, and the scripts that change it. Keys, channels and values are frozen.
 //!
-//! Each script touches one key. They are short, and go whole with `EVAL`, so an emptied script cache is no event.
+//! Each script touches one key, or keys of one Cluster slot. They are short, and go whole with `EVAL`, so an emptied script cache is no event.
 
 use std::sync::Arc;
 
@@ -71,6 +71,37 @@ pub(super) const DRAW_FENCE: &str = "\
     if tonumber(ARGV[1])>tonumber(now) then now=ARGV[1] end \
     if redis.call('INCR',KEYS[1])<tonumber(now) then redis.call('SET',KEYS[1],now) end \
     return redis.call('GET',KEYS[1])";
+
+/// The value is no lock's, so no listing shows it.
+pub(super) fn set_mark(name: &str, lasts_ms: u64) -> Cmd {
+    redis::cmd("SET").arg(mark_of(name)).arg("done").arg("PX").arg(lasts_ms).take()
+}
+
+/// No name has a NUL, so no lock has this key. It begins with the name, for the sake of ACL patterns.
+pub(super) fn mark_of(name: &str) -> String {
+    format!("{name}\0once")
+}
+
+/// Another key for `key`'s `purpose`. It ends in what puts it into the same Cluster slot.
+pub(super) fn beside(key: &str, purpose: &str) -> String {
+    const POLYNOMIAL: u16 = 0x1021;
+    let shift = |crc: u16, _| (crc << 1) ^ if crc >> 15 == 1 { POLYNOMIAL } else { 0 };
+    let unshift = |crc: u16, _| if crc & 1 == 1 { (crc ^ POLYNOMIAL) >> 1 | 1 << 15 } else { crc >> 1 };
+    let crc = |start, text: &str| {
+        text.bytes().fold(start, |crc, byte| (0..8).fold(crc ^ u16::from(byte) << 8, shift))
+    };
+    // Two last bytes can give any checksum. A number before them is raised until they are letters or digits.
+    let (of_key, mut number) = (crc(0, key), 0);
+    let wanted = (0..16).fold(of_key, unshift);
+    loop {
+        let stem = format!("\0{purpose}:{number}");
+        let end = (crc(of_key, &stem) ^ wanted).to_be_bytes();
+        if end.iter().all(u8::is_ascii_alphanumeric) {
+            return format!("{key}{stem}{}{}", char::from(end[0]), char::from(end[1]));
+        }
+        number += 1;
+    }
+}
 
 pub(super) fn eval(script: &str, key: &str) -> Cmd {
     // Room for the usual arguments, so that adding them allocates nothing.
@@ -149,6 +180,12 @@ mod tests {
             assert_eq!(&*key_of(&name.into()), key);
         }
         assert_eq!(channel_of(2, "invoice:42"), "crosslock:2:invoice:42");
+    }
+
+    #[test]
+    fn the_keys_beside_a_lock_are_frozen() {
+        assert_eq!(beside("invoice:42", "readers"), "invoice:42\0readers:17OU");
+        assert_eq!(mark_of("invoice:42"), "invoice:42\0once");
     }
 
     #[test]

@@ -7,7 +7,8 @@ use super::connection::Connection;
 use super::format::{
     BREAK, READ, SHEDLOCK_START, eval, is_lock, is_redis_py_token, is_symfony_set, key_of, shedlock_host,
 };
-use crate::store::report_progress;
+use super::readers::{LEAVE, LIST};
+use crate::store::{SHARED_END, report_progress};
 use crate::stores::common::error::not_a_lock;
 use crate::stores::common::prelude::*;
 
@@ -24,6 +25,10 @@ pub(super) struct StoredLock {
 impl StoredLock {
     pub fn record(&self) -> Option<HolderRecord> {
         HolderRecord::from_json(&self.value)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.value.ends_with(SHARED_END.as_bytes())
     }
 
     pub fn holder(&self, key: &str) -> Holder {
@@ -53,24 +58,48 @@ impl Redis {
         }
     }
 
-    /// The holder of `key`, if it has a known form. Only the start of any other string is read.
-    async fn holder_if_lock(&self, connection: &Connection, key: &str) -> Result<Option<Holder>> {
+    /// Each live reader, with its record as it is stored.
+    async fn readers(&self, key: &str) -> Result<Vec<(Holder, String)>> {
+        let listing = self.shared_keys(key).eval(LIST);
+        let (now_ms, readers): (u64, Vec<(String, u64)>) =
+            self.connection.get().await?.call(&listing).await?;
+        let reader = |(json, end_ms): (String, u64)| {
+            let time_left = Duration::from_millis(end_ms.checked_sub(now_ms)?);
+            Some((
+                HolderRecord::from_json(json.as_bytes())?.into_holder(key).with_time_left(Some(time_left)),
+                json,
+            ))
+        };
+        Ok(readers.into_iter().filter_map(reader).collect())
+    }
+
+    async fn read_holders(&self, key: &str) -> Result<Vec<Holder>> {
+        match self.read_lock(key).await? {
+            Some(found) if found.is_shared() => {
+                Ok(self.readers(key).await?.into_iter().map(|(holder, _)| holder).collect())
+            }
+            found => Ok(found.iter().map(|found| found.holder(key)).collect()),
+        }
+    }
+
+    /// The holders of `key`, if it has a known form. Only the start of any other string is read.
+    async fn holders_if_lock(&self, connection: &Connection, key: &str) -> Result<Vec<Holder>> {
         let start = connection.send(redis::cmd("GETRANGE").arg(key).arg(0).arg(32));
         let start = start.await?;
         // The key is outside this user's patterns.
         if start.is_error("NOPERM") && !start.is_error("getrange") {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         if !start.is_error("WRONGTYPE") {
             let start: Vec<u8> = start.into()?;
             // Asked as if it never expired, only a known form passes.
             if !is_lock(-1, &start) && !start.starts_with(SHEDLOCK_START) {
-                return Ok(None);
+                return Ok(Vec::new());
             }
         }
-        match self.read_lock(key).await {
-            Err(not_a_lock) if !not_a_lock.is_retryable() => Ok(None),
-            found => Ok(found?.map(|found| found.holder(key))),
+        match self.read_holders(key).await {
+            Err(not_a_lock) if !not_a_lock.is_retryable() => Ok(Vec::new()),
+            holders => holders,
         }
     }
 
@@ -93,14 +122,17 @@ impl Redis {
 #[async_trait]
 impl Inspect for Redis {
     async fn holder(&self, name: &str) -> Result<Option<Holder>> {
-        let key = key_of(&name.into());
-        self.holder_of_key(&key).await
+        self.holder_of_key(&key_of(&name.into())).await
+    }
+
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
+        let mut holders = self.read_holders(&key_of(&name.into())).await?;
+        self.count_waiters(&mut holders).await?;
+        Ok(holders)
     }
 
     async fn holder_of_key(&self, key: &str) -> Result<Option<Holder>> {
-        let mut holder = self.read_lock(key).await?.map(|found| found.holder(key));
-        self.count_waiters(holder.as_mut_slice()).await?;
-        Ok(holder)
+        Ok(self.read_holders(key).await?.into_iter().next())
     }
 
     async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {
@@ -124,7 +156,7 @@ impl Inspect for Redis {
                 (cursor, keys) = connection.call(&scan).await?;
                 report_progress();
                 let keys = keys.iter().filter_map(|key| str::from_utf8(key).ok());
-                for holder in join_all(keys.map(|key| self.holder_if_lock(&connection, key))).await {
+                for holder in join_all(keys.map(|key| self.holders_if_lock(&connection, key))).await {
                     holders.extend(holder?);
                 }
                 report_progress();
@@ -134,8 +166,8 @@ impl Inspect for Redis {
             }
         }
         // A scan can give a key twice.
-        holders.sort_by(|a, b| a.key.cmp(&b.key));
-        holders.dedup_by(|a, b| a.key == b.key);
+        holders.sort_by(|a, b| (&a.key, &a.id).cmp(&(&b.key, &b.id)));
+        holders.dedup_by(|a, b| a.key == b.key && (a.id == b.id || !a.status.is_shared));
         self.count_waiters(&mut holders).await?;
         Ok(holders)
     }
@@ -143,6 +175,14 @@ impl Inspect for Redis {
     /// Deletes the key only if its value is still the one that was read.
     async fn force_release(&self, name: &str, holder: &Holder, _whole_connection: bool) -> Result<bool> {
         let key = &key_of(&name.into());
+        if holder.status.is_shared {
+            let Some((_, record)) =
+                self.readers(key).await?.into_iter().find(|(found, _)| found.id == holder.id)
+            else {
+                return Ok(false);
+            };
+            return self.connection.get().await?.call(self.shared_keys(key).eval(LEAVE).arg(record)).await;
+        }
         let Some(found) = self.read_lock(key).await?.filter(|found| found.holder(key).id == holder.id) else {
             return Ok(false);
         };

@@ -10,13 +10,15 @@ mod error;
 mod format;
 mod holders;
 mod options;
+mod readers;
 
 use std::sync::atomic::AtomicBool;
 
 use self::claim::RedisClaim;
 use self::connect::RedisConnector;
-use self::format::{DRAW_FENCE, FENCE_KEY, eval};
+use self::format::{DRAW_FENCE, FENCE_KEY, eval, mark_of, set_mark};
 use self::options::Options;
+use self::readers::SharedKeys;
 use crate::stores::common::error::not_a_counter;
 use crate::stores::common::prelude::*;
 use crate::stores::common::reconnect::Reconnecting;
@@ -40,13 +42,17 @@ impl Redis {
     fn channel_of(&self, key: &str) -> String {
         format::channel_of(self.options.database, key)
     }
+
+    fn shared_keys(&self, key: &str) -> SharedKeys {
+        SharedKeys::new(key, self.channel_of(key))
+    }
 }
 
 #[async_trait]
 impl Store for Redis {
     /// Release notices wake crosslock's waiters at once. The polling is for redis-py's sake, and suits its own.
     fn timing(&self) -> Timing {
-        Timing { has_leases: true, ..Timing::default() }
+        Timing { has_leases: true, has_shares: true, ..Timing::default() }
     }
 
     fn guarantees(&self) -> &'static str {
@@ -75,5 +81,22 @@ impl Store for Redis {
 
     async fn close(&self) {
         self.connection.close().inspect(|connection| connection.retire(Error::closed()));
+    }
+}
+
+#[async_trait]
+impl Marks for Redis {
+    async fn is_marked(&self, name: &str) -> Result<bool> {
+        let mark: Option<Vec<u8>> =
+            self.connection.get().await?.call(redis::cmd("GET").arg(mark_of(name))).await?;
+        Ok(mark.is_some())
+    }
+
+    async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
+        self.connection.get().await?.call(&set_mark(name, lasts.as_millis() as u64 + 1)).await
+    }
+
+    async fn unmark(&self, name: &str) -> Result<()> {
+        self.connection.get().await?.call(redis::cmd("DEL").arg(mark_of(name))).await
     }
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::OptionFuture;
 
-use super::dialect::Identity;
+use super::dialect::{Identity, Mode, ServerLock};
 use super::handle::{LockHandle, ends_soon};
 use super::pool::QueuePlace;
 use super::state::{Outcome, Status};
@@ -25,8 +25,10 @@ pub(crate) fn wait_slice(earlier: u32) -> Duration {
 
 pub(super) struct SqlClaim {
     store: Arc<Sql>,
-    key: Key,
+    lock: ServerLock,
     ttl: Duration,
+    /// It is a writer that will wait, on a server that has readers.
+    closes_gate: bool,
     /// The attempt under way, and then the hold.
     handle: Option<LockHandle>,
     /// Only a claim that has had to wait pays for this.
@@ -46,11 +48,17 @@ struct Waiting {
     polls: u32,
     /// After a wait has failed, the next is put off until then.
     paused_until: Option<Moment>,
+    /// The lock that keeps later readers out, or the attempt at it.
+    gate: Option<LockHandle>,
+    next_try_at_gate: Option<Moment>,
 }
 
 impl SqlClaim {
-    pub fn new(store: Arc<Sql>, key: Key, ttl: Duration) -> SqlClaim {
-        SqlClaim { store, key, ttl, handle: None, waiting: None, lost_sessions: Vec::new() }
+    pub fn new(store: Arc<Sql>, request: &Request) -> SqlClaim {
+        let mode = if request.is_shared { Mode::Shared(store.next_reader()) } else { Mode::Exclusive };
+        let (lock, ttl) = (ServerLock { key: store.key(&request.name), mode }, request.ttl);
+        let closes_gate = request.will_wait && !request.is_shared && store.has_shares();
+        SqlClaim { store, lock, ttl, closes_gate, handle: None, waiting: None, lost_sessions: Vec::new() }
     }
 
     /// One answer from the server. A wait on the server says nothing of whether the network is still there,
@@ -64,7 +72,7 @@ impl SqlClaim {
                 _ => true,
             });
             if self.handle.is_none() && !answer_is_near {
-                self.handle = Some(self.store.pool.attempt(&self.key, self.ttl)?);
+                self.handle = Some(self.store.pool.attempt(&self.lock, self.ttl)?);
             }
             let (answer, is_from_queue) = tokio::select! {
                 biased;
@@ -82,7 +90,12 @@ impl SqlClaim {
                 }
                 Err(Outcome::Busy) => {
                     let round_trip = handle.map_or(Duration::ZERO, |handle| handle.round_trip());
-                    self.waiting.get_or_insert_default().round_trip = round_trip;
+                    let waiting = self.waiting.get_or_insert_default();
+                    waiting.round_trip = round_trip;
+                    // A reader that finds the gate closed comes straight back from the server's queue.
+                    if is_from_queue && matches!(self.lock.mode, Mode::Shared(_)) {
+                        waiting.paused_until = Some(Moment::now() + LONGEST_POLL * 2);
+                    }
                     self.handle = None;
                     return Ok(None);
                 }
@@ -100,6 +113,28 @@ impl SqlClaim {
         }
     }
 
+    /// The server's queue alone would let readers in whenever this writer polls, or begins a new wait.
+    async fn keep_gate_closed(&mut self) -> Result<()> {
+        let Some(waiting) = self.waiting.as_mut().filter(|_| self.closes_gate) else { return Ok(()) };
+        // Its own place in the server's queue would hide the readers from it.
+        if waiting.gate.is_none()
+            && waiting.queued.is_none()
+            && waiting.next_try_at_gate.is_none_or(Moment::has_passed)
+        {
+            let gate = ServerLock { key: self.lock.key.clone(), mode: Mode::Gate };
+            waiting.gate = Some(self.store.pool.attempt(&gate, self.ttl)?);
+            waiting.next_try_at_gate = Some(Moment::now() + HEARTBEAT / 2);
+        }
+        if let Some(gate) = &waiting.gate {
+            // Its connection is a lease like any other.
+            match gate.answer().await {
+                Ok(_) => _ = gate.ask_for_heartbeat(),
+                Err(_) => waiting.gate = None,
+            }
+        }
+        Ok(())
+    }
+
     async fn evict_lost_sessions(&mut self) -> Result<()> {
         while let Some(lost) = self.lost_sessions.last() {
             self.store.admin.evict(lost.clone()).await?;
@@ -115,8 +150,10 @@ impl Claim for SqlClaim {
         loop {
             let answer = self.attempt().await?;
             // Busy must not mean this claim's own grant.
-            if answer.is_some() || self.lost_sessions.is_empty() {
+            if answer.is_some() {
                 return Ok(answer);
+            } else if self.lost_sessions.is_empty() {
+                return Box::pin(self.keep_gate_closed()).await.map(|()| None);
             }
             Box::pin(self.evict_lost_sessions()).await?;
         }
@@ -129,7 +166,7 @@ impl Claim for SqlClaim {
         {
             let until = Moment::now() + wait_slice(waiting.slices).min(limit);
             let place = waiting.place.get_or_insert_with(|| pool.join_queue());
-            if let Some(handle) = pool.queue(place, &self.key, self.ttl, until) {
+            if let Some(handle) = pool.queue(place, &self.lock, self.ttl, until) {
                 (waiting.queued, waiting.place) = (Some((handle, until)), None);
                 waiting.slices += 1;
             }
@@ -161,11 +198,11 @@ impl Claim for SqlClaim {
     }
 
     async fn release(&mut self) -> Result<Released> {
-        let queued = self.waiting.as_mut().and_then(|waiting| {
+        let (queued, gate) = self.waiting.as_mut().map_or((None, None), |waiting| {
             waiting.place = None;
-            waiting.queued.as_ref().map(|(handle, _)| handle)
+            (waiting.queued.as_ref().map(|(handle, _)| handle), waiting.gate.as_ref())
         });
-        let handles = [self.handle.as_ref(), queued];
+        let handles = [self.handle.as_ref(), queued, gate];
         handles.into_iter().flatten().for_each(LockHandle::release);
         let (mut released, mut lost_sessions) = (Released::Freed, Vec::new());
         for handle in handles.into_iter().flatten() {

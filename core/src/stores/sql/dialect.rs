@@ -28,6 +28,14 @@ impl Product {
         }
     }
 
+    /// `text` as a literal for a column of bytes.
+    pub fn bytes(self, text: &str) -> String {
+        match self {
+            Product::Postgres => format!("E'\\\\x{}'::bytea", hex::encode(text)),
+            Product::MySql => self.text(text),
+        }
+    }
+
     pub fn quoted(self, name: &str) -> String {
         let quote = if self == Product::Postgres { "\"" } else { "`" };
         format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
@@ -67,17 +75,41 @@ pub(super) trait Dialect: Send + Sync {
     }
 }
 
+/// One of the server's locks, as one attempt takes it. MySQL has only exclusive ones.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct ServerLock {
+    pub key: Key,
+    pub mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Mode {
+    Exclusive,
+    /// With a number from 1 that tells the reader from others on its connection.
+    Shared(u16),
+    /// A second lock, which keeps later readers out while a writer waits. It is granted only if there are readers.
+    Gate,
+}
+
+impl ServerLock {
+    pub fn exclusive(key: Key) -> ServerLock {
+        ServerLock { key, mode: Mode::Exclusive }
+    }
+}
+
 /// One statement's worth of work. With no keys it is a heartbeat.
 pub(super) struct Round {
     /// How long the server is to keep the connection's locks if it hears nothing more.
     pub lease: Duration,
-    pub unlock: Vec<Key>,
+    pub unlock: Vec<ServerLock>,
     /// Tried after the unlocking.
-    pub lock: Vec<Key>,
+    pub lock: Vec<ServerLock>,
     /// Until when to wait on the server, if at all. Then `lock` has one key, and the connection nothing else.
     pub queues_until: Option<Moment>,
     /// The connection has holds that are not part of this round.
     pub has_holds: bool,
+    /// A reader of this round joins another on the connection.
+    pub stacks: bool,
     /// The connection holds nothing after this round.
     pub is_last: bool,
 }
@@ -127,7 +159,7 @@ pub(super) trait Session: Holders + Check + Query + Send {
 
 #[async_trait]
 pub(super) trait Holders {
-    async fn holder(&mut self, key: &Key) -> Result<Option<Holder>>;
+    async fn holders_of(&mut self, key: &Key) -> Result<Vec<Holder>>;
 
     async fn holders(&mut self, prefix: &str) -> Result<Vec<Holder>>;
 

@@ -1,6 +1,6 @@
 //! Whether the server's locks exclude at all. Some servers speak the protocol, and grant whatever is asked for.
 
-use super::dialect::{Round, Session};
+use super::dialect::{Round, ServerLock, Session};
 use super::{FIRST_LEASE, Server};
 use crate::stores::common::check::fail;
 use crate::stores::common::prelude::*;
@@ -32,10 +32,19 @@ pub(super) async fn require_exclusion(server: &Server, session: &mut dyn Session
 }
 
 async fn keeps_out(holder: &mut dyn Session, mut rival: Box<dyn Session>, key: Key) -> Result<bool> {
-    let round = |unlock: Vec<Key>, lock: Vec<Key>| {
+    let round = |unlock: Vec<ServerLock>, lock: Vec<ServerLock>| {
         let is_last = lock.is_empty();
-        Round { lease: FIRST_LEASE, unlock, lock, queues_until: None, has_holds: false, is_last }
+        Round {
+            lease: FIRST_LEASE,
+            unlock,
+            lock,
+            queues_until: None,
+            has_holds: false,
+            stacks: false,
+            is_last,
+        }
     };
+    let key = ServerLock::exclusive(key);
     let (lock, unlock) = (round(vec![], vec![key.clone()]), round(vec![key], vec![]));
     let excludes = holder.exchange(&lock).await? == [true] && rival.exchange(&lock).await? == [false];
     holder.exchange(&unlock).await?;

@@ -3,6 +3,7 @@
 use std::task::{Context, Poll};
 
 use super::connection::Connection;
+use super::dialect::ServerLock;
 use super::state::{ConnectionState, Ending, Outcome, Status};
 use crate::base::until;
 use crate::stores::common::prelude::*;
@@ -17,12 +18,12 @@ impl LockHandle {
     /// Adds an attempt to `connection`, unless that has ended.
     pub fn new(
         connection: &Arc<Connection>,
-        key: &Key,
+        lock: &ServerLock,
         ttl: Duration,
         queues_until: Option<Moment>,
     ) -> Option<LockHandle> {
         let mut state = Some(locked(&connection.state)).filter(|state| !state.has_ended)?;
-        let id = state.add_attempt(key, ttl, queues_until);
+        let id = state.add_attempt(lock, ttl, queues_until);
         drop(state);
         connection.work.notify_one();
         Some(LockHandle { connection: connection.clone(), id })
@@ -70,15 +71,18 @@ impl LockHandle {
         }
     }
 
+    /// Gives how many rounds were sent before it.
+    pub fn ask_for_heartbeat(&self) -> u64 {
+        let mut state = locked(&self.connection.state);
+        if !std::mem::replace(&mut state.wants_heartbeat, true) {
+            self.connection.work.notify_one();
+        }
+        state.rounds_sent
+    }
+
     /// The time of sending of a round that began after this call; `None` if the lock is not held.
     pub async fn renew(&self) -> Option<Moment> {
-        let earlier_rounds = {
-            let mut state = locked(&self.connection.state);
-            if !std::mem::replace(&mut state.wants_heartbeat, true) {
-                self.connection.work.notify_one();
-            }
-            state.rounds_sent
-        };
+        let earlier_rounds = self.ask_for_heartbeat();
         until(&self.connection.answered, || {
             let state = locked(&self.connection.state);
             if !matches!(state.entries[&self.id].status, Status::Held(_)) {

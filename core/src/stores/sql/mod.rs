@@ -16,6 +16,7 @@ mod dialect;
 mod error;
 pub(crate) mod exclusion;
 mod handle;
+mod marks;
 #[cfg(feature = "mysql")]
 pub(super) mod mysql;
 mod options;
@@ -29,13 +30,14 @@ mod table;
 mod tls_options;
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::task::Poll;
 
 use self::admin::AdminConnection;
 pub(crate) use self::claim::wait_slice;
 use self::claim::{LONGEST_POLL, SqlClaim};
 use self::dialect::{Dialect, Product};
+use self::marks::{Action, HasMarkTable, MarkTable};
 use self::pool::Pool;
 use self::serials::connection_of;
 use crate::stores::common::check::Checks;
@@ -94,16 +96,19 @@ fn opener<D: Dialect + 'static>(
 ) -> Result<Opener> {
     let connections = url.take_count("max_connections", 2)?.unwrap_or(DEFAULT_CONNECTIONS);
     let (connect_timeout, checks) = (settings.connect_timeout, Checks::new(settings));
-    let table = table.map(Arc::new);
+    let (table, may_create) = (table.map(Arc::new), settings.create);
     Ok(Box::new(move || {
         let server =
             Server { dialect: Arc::new(dialect()), connect_timeout, checks, has_connected: Arc::default() };
+        let marks = MarkTable::new(server.dialect.product(), may_create);
         if let Some(table) = &table {
-            return Arc::new(table::Rows::new(server, table.clone(), connections));
+            return Arc::new(table::Rows::new(server, table.clone(), connections, marks));
         }
         let (pool, admin) =
             (Pool::new(server.clone(), connections - 1), AdminConnection::new(server.clone()));
-        Arc::new(Sql { server, pool, admin, has_warned_of_metadata: false.into() })
+        // Behind a pooler, one backend has the readers of many clients in turn.
+        let last_reader = (std::process::id() as u16).wrapping_mul(251).into();
+        Arc::new(Sql { server, pool, admin, marks, last_reader, has_warned_of_metadata: false.into() })
     }))
 }
 
@@ -111,6 +116,8 @@ struct Sql {
     server: Server,
     pool: Arc<Pool>,
     admin: AdminConnection,
+    marks: Arc<MarkTable>,
+    last_reader: AtomicU16,
     has_warned_of_metadata: AtomicBool,
 }
 
@@ -119,16 +126,24 @@ impl Sql {
         self.server.dialect.key(&name.into())
     }
 
-    async fn find(&self, key: Key) -> Result<Option<Holder>> {
-        self.admin.run(|session| Box::pin(async move { session.holder(&key).await })).await
+    fn has_shares(&self) -> bool {
+        self.server.dialect.product() == Product::Postgres
+    }
+
+    fn next_reader(&self) -> u16 {
+        self.last_reader.fetch_add(1, Ordering::Relaxed).max(1)
+    }
+
+    async fn find(&self, key: Key) -> Result<Vec<Holder>> {
+        self.admin.run(|session| Box::pin(async move { session.holders_of(&key).await })).await
     }
 
     async fn end_holder(&self, key: Key, id: String, whole_connection: bool) -> Result<bool> {
         let broken = self.admin.run(move |session| {
             Box::pin(async move {
                 let is_ending = session.end_holder(&key, &id, whole_connection).await?;
-                let is_same = |holder: Holder| connection_of(&holder.id) == connection_of(&id);
-                while is_ending && session.holder(&key).await?.is_some_and(is_same) {
+                let is_same = |holder: &Holder| connection_of(&holder.id) == connection_of(&id);
+                while is_ending && session.holders_of(&key).await?.iter().any(is_same) {
                     tokio::time::sleep(TERMINATION_POLL).await;
                 }
                 Ok(is_ending)
@@ -146,6 +161,7 @@ impl Store for Sql {
         // `Claim::wait` keeps its own, shorter, gaps.
         let gap = HEARTBEAT.min(self.server.silence_limit());
         Timing {
+            has_shares: self.has_shares(),
             renew_every: HEARTBEAT,
             poll: (gap, gap),
             hand_over: LONGEST_POLL + LONGEST_POLL / 10,
@@ -180,8 +196,7 @@ impl Store for Sql {
                 "locks on Postgres, MySQL and MariaDB have no room for metadata, so it is not kept; add layout=table to the URL for that"
             );
         }
-        let key = self.key(&request.name);
-        Box::new(SqlClaim::new(self, key, request.ttl))
+        Box::new(SqlClaim::new(self, request))
     }
 
     async fn draw_fence(&self, above: u64) -> Result<u64> {
@@ -210,13 +225,25 @@ impl Store for Sql {
 }
 
 #[async_trait]
+impl HasMarkTable for Sql {
+    async fn on_marks(&self, action: Action) -> Result<bool> {
+        let marks = self.marks.clone();
+        self.admin.run(|session| Box::pin(async move { Ok(marks.run(session, None, &action).await?) })).await
+    }
+}
+
+#[async_trait]
 impl Inspect for Sql {
     async fn holder(&self, name: &str) -> Result<Option<Holder>> {
+        Ok(self.holders_of(name).await?.into_iter().next())
+    }
+
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
         self.find(self.key_of(name)).await
     }
 
     async fn holder_of_key(&self, key: &str) -> Result<Option<Holder>> {
-        self.find(self.server.dialect.parse_key(key)?).await
+        Ok(self.find(self.server.dialect.parse_key(key)?).await?.into_iter().next())
     }
 
     async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {

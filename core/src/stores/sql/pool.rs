@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::Server;
 use super::connection::{Connection, run};
+use super::dialect::ServerLock;
 use super::handle::LockHandle;
 use super::state::{ConnectionState, Ending};
 use crate::runtime::task;
@@ -93,14 +94,14 @@ impl Pool {
     }
 
     /// Starts an attempt that does not wait.
-    pub fn attempt(self: &Arc<Self>, key: &Key, ttl: Duration) -> Result<LockHandle> {
+    pub fn attempt(self: &Arc<Self>, lock: &ServerLock, ttl: Duration) -> Result<LockHandle> {
         let mut pool = locked(&self.state);
         while !pool.is_closed {
             let (rank, connection) = self.best(&mut pool, ttl, |_| true).ok_or_else(Error::closed)?;
             if rank == Rank::Queued {
                 // Such a connection has no holder to tell, so no event is emitted under the mutex.
                 connection.end_if(Ending::unwanted(), |state| state.queued.is_some());
-            } else if let Some(handle) = LockHandle::new(&connection, key, ttl, None) {
+            } else if let Some(handle) = LockHandle::new(&connection, lock, ttl, None) {
                 if matches!(rank, Rank::OtherTtl { .. }) && !std::mem::replace(&mut pool.has_mixed_ttls, true)
                 {
                     drop(pool);
@@ -128,7 +129,7 @@ impl Pool {
     pub fn queue(
         self: &Arc<Self>,
         place: &QueuePlace,
-        key: &Key,
+        lock: &ServerLock,
         ttl: Duration,
         until: Moment,
     ) -> Option<LockHandle> {
@@ -143,7 +144,7 @@ impl Pool {
             return None;
         }
         let is_empty = |rank: &Rank| matches!(rank, Rank::Unused | Rank::UnusedAndConnecting | Rank::New);
-        LockHandle::new(&self.best(&mut pool, ttl, is_empty)?.1, key, ttl, Some(until))
+        LockHandle::new(&self.best(&mut pool, ttl, is_empty)?.1, lock, ttl, Some(until))
     }
 
     fn best(

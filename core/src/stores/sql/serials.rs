@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::dialect::Round;
+use super::dialect::{Mode, Round, ServerLock};
 use crate::store::Key;
 
 /// A fixed table, so that nothing piles up per name. Keys that share a slot only get serials sooner.
@@ -28,15 +28,19 @@ impl Serials {
     /// The serial that each key of `round.lock` gets if it is granted.
     pub fn planned(&self, round: &Round) -> Vec<Option<u32>> {
         let mut room = 0..self.room - self.held.len();
-        let plan = |key| Some(self.grants[slot(key)]).filter(|serial| *serial > 0 && room.next().is_some());
+        let plan = |ServerLock { key, mode }: &ServerLock| {
+            Some(self.grants[slot(key)])
+                .filter(|serial| *mode == Mode::Exclusive && *serial > 0 && room.next().is_some())
+        };
         round.lock.iter().map(plan).collect()
     }
 
     /// `answers` are the round's, or empty if it was undone.
     pub fn settle(&mut self, round: &Round, answers: &[bool]) {
         let attempts = round.lock.iter().zip(self.planned(round));
-        round.unlock.iter().for_each(|key| _ = self.held.remove(key));
-        for ((key, serial), _) in
+        let exclusive = round.unlock.iter().filter(|lock| lock.mode == Mode::Exclusive);
+        exclusive.for_each(|lock| _ = self.held.remove(&lock.key));
+        for ((ServerLock { key, .. }, serial), _) in
             attempts.zip(answers.iter().skip(round.unlock.len())).filter(|(_, got)| **got)
         {
             self.held.extend(serial.map(|serial| (key.clone(), serial)));

@@ -1,10 +1,10 @@
 //! The state of one connection: which locks it holds, and what is to be sent next. No I/O.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::task::Waker;
 
 use super::FIRST_LEASE;
-use super::dialect::{Identity, Round};
+use super::dialect::{Identity, Mode, Round, ServerLock};
 use crate::stores::common::prelude::*;
 
 /// Keeps a statement short enough not to delay a heartbeat, and its reply within a socket's buffer.
@@ -20,8 +20,8 @@ pub(super) struct ConnectionState {
     live: usize,
     /// The connection's idle timeout, which is the `ttl` of all its holds. It changes only while there are none.
     pub ttl: Option<Duration>,
-    /// The keys of the entries at [`Status::Held`].
-    held: HashSet<Key>,
+    /// How many entries at [`Status::Held`] there are for each key and mode. All readers count as number 0.
+    held: HashMap<ServerLock, usize>,
     /// When the first of the current run of holds was granted.
     pub holding_since: Option<Moment>,
     /// The entry that has this connection to itself, and until when it waits on the server.
@@ -39,7 +39,7 @@ pub(super) struct ConnectionState {
 }
 
 pub(super) struct Entry {
-    key: Key,
+    lock: ServerLock,
     ttl: Duration,
     pub status: Status,
     /// Cleared when its claim releases, so that a late grant is given back.
@@ -107,11 +107,11 @@ impl ConnectionState {
     }
 
     /// Adds an attempt, and gives its id. One that queues needs a connection with nothing else on it.
-    pub fn add_attempt(&mut self, key: &Key, ttl: Duration, queues_until: Option<Moment>) -> u64 {
+    pub fn add_attempt(&mut self, lock: &ServerLock, ttl: Duration, queues_until: Option<Moment>) -> u64 {
         self.last_id += 1;
-        let (id, key, status) = (self.last_id, key.clone(), Status::Unsent);
+        let (id, lock, status) = (self.last_id, lock.clone(), Status::Unsent);
         let entry =
-            Entry { key, ttl, status, is_wanted: true, has_handle: true, waker: None, notifier: None };
+            Entry { lock, ttl, status, is_wanted: true, has_handle: true, waker: None, notifier: None };
         self.entries.insert(id, entry);
         self.ttl = self.lease().or(Some(ttl));
         self.live += 1;
@@ -123,14 +123,14 @@ impl ConnectionState {
     /// Unlocks go first, so a key that one claim has left is never on the connection twice with its next claim.
     pub fn next_batch(&mut self) -> Batch {
         let mut ids: Vec<u64> = self.to_unlock.drain(..self.to_unlock.len().min(KEYS_PER_ROUND)).collect();
-        let unlock: Vec<Key> = ids.iter().filter_map(|id| Some(self.entries.get(id)?.key.clone())).collect();
-        let (mut lock, mut put_off) = (Vec::new(), Vec::new());
+        let unlock: Vec<_> = ids.iter().filter_map(|id| Some(self.entries.get(id)?.lock.clone())).collect();
+        let (mut lock, mut put_off, mut stacks) = (Vec::new(), Vec::new(), false);
         while ids.len() < KEYS_PER_ROUND
             && let Some(id) = self.to_lock.pop_front()
         {
             match self.entries.get_mut(&id).filter(|entry| matches!(entry.status, Status::Unsent)) {
                 // The server would stack it on the hold, and undoing a failed round would then free that hold.
-                Some(entry) if self.held.contains(&entry.key) => {
+                Some(entry) if is_in_the_way(&self.held, &entry.lock) => {
                     self.advance(id, Status::Over(Outcome::Busy))
                 }
                 // If the others come back busy, it can still have its own `ttl`.
@@ -142,7 +142,8 @@ impl ConnectionState {
                         self.ttl = Some(entry.ttl);
                     }
                     entry.status = Status::Sent;
-                    lock.push(entry.key.clone());
+                    stacks |= self.held.contains_key(&counted_as(&entry.lock));
+                    lock.push(entry.lock.clone());
                     ids.push(id);
                 }
                 None => {}
@@ -159,6 +160,7 @@ impl ConnectionState {
                 lock,
                 queues_until: self.queued.filter(|(id, _)| ids == [*id]).map(|(_, until)| until),
                 has_holds: self.has_holds(),
+                stacks,
                 is_last,
             },
             number: self.rounds_sent,
@@ -221,7 +223,12 @@ impl ConnectionState {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         match entry.status {
             Status::Over(_) => return,
-            Status::Held(_) => drop(self.held.remove(&entry.key)),
+            Status::Held(_) => {
+                let counted = counted_as(&entry.lock);
+                if let Some(count @ 2..) = self.held.remove(&counted) {
+                    self.held.insert(counted, count - 1);
+                }
+            }
             _ => {}
         }
         entry.status =
@@ -231,7 +238,7 @@ impl ConnectionState {
         match entry.status {
             Status::Held(sent) => {
                 self.holding_since = self.holding_since.filter(|_| !self.held.is_empty()).or(Some(sent));
-                self.held.insert(entry.key.clone());
+                *self.held.entry(counted_as(&entry.lock)).or_default() += 1;
             }
             Status::Releasing => self.to_unlock.push_back(id),
             Status::Over(_) => {
@@ -245,11 +252,28 @@ impl ConnectionState {
     }
 }
 
+fn counted_as(lock: &ServerLock) -> ServerLock {
+    let mode = if let Mode::Shared(_) = lock.mode { Mode::Shared(0) } else { lock.mode };
+    ServerLock { key: lock.key.clone(), mode }
+}
+
+/// To the server, the locks of one connection never conflict.
+fn is_in_the_way(held: &HashMap<ServerLock, usize>, lock: &ServerLock) -> bool {
+    let other = if lock.mode == Mode::Exclusive { Mode::Shared(0) } else { Mode::Gate };
+    [Mode::Exclusive, other]
+        .into_iter()
+        .any(|mode| held.contains_key(&ServerLock { key: lock.key.clone(), mode }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const TTL: Duration = Duration::from_secs(2);
+
+    fn exclusive(key: i64) -> ServerLock {
+        ServerLock::exclusive(Key::Number(key))
+    }
 
     /// Sends the next round, and has the server say yes to all of it.
     fn grant_all(state: &mut ConnectionState) -> Round {
@@ -260,7 +284,7 @@ mod tests {
 
     #[test]
     fn a_key_that_is_held_is_busy_without_asking_the_server_again() {
-        let (mut state, key) = (ConnectionState::default(), Key::Number(1));
+        let (mut state, key) = (ConnectionState::default(), exclusive(1));
         state.add_attempt(&key, TTL, None);
         grant_all(&mut state);
         let second = state.add_attempt(&key, TTL, None);
@@ -272,7 +296,7 @@ mod tests {
     #[test]
     fn a_key_is_locked_again_only_after_every_waiting_unlock() {
         let mut state = ConnectionState::default();
-        let keys: Vec<Key> = (0..=KEYS_PER_ROUND as i64).map(Key::Number).collect();
+        let keys: Vec<_> = (0..=KEYS_PER_ROUND as i64).map(exclusive).collect();
         let ids: Vec<u64> = keys.iter().map(|key| state.add_attempt(key, TTL, None)).collect();
         while state.has_work() {
             grant_all(&mut state);
@@ -290,7 +314,7 @@ mod tests {
     fn a_hold_never_changes_the_ttl_of_those_before_it() {
         let mut state = ConnectionState::default();
         for (key, ttl) in [(1, TTL), (2, TTL * 5), (3, TTL / 2)] {
-            state.add_attempt(&Key::Number(key), ttl, None);
+            state.add_attempt(&exclusive(key), ttl, None);
             assert_eq!(grant_all(&mut state).lease, TTL);
         }
     }
@@ -298,11 +322,11 @@ mod tests {
     #[test]
     fn a_busy_attempt_does_not_pass_its_ttl_on() {
         let mut state = ConnectionState::default();
-        state.add_attempt(&Key::Number(1), TTL * 5, None);
-        state.add_attempt(&Key::Number(2), TTL, None);
+        state.add_attempt(&exclusive(1), TTL * 5, None);
+        state.add_attempt(&exclusive(2), TTL, None);
         let busy = state.next_batch();
         state.settle(&busy, Ok(&[false]));
         let round = grant_all(&mut state);
-        assert_eq!((round.lock, round.lease), (vec![Key::Number(2)], TTL));
+        assert_eq!((round.lock, round.lease), (vec![exclusive(2)], TTL));
     }
 }

@@ -13,6 +13,7 @@ mod format;
 mod format_tests;
 mod guard;
 mod holders;
+mod marks;
 mod options;
 mod ownership;
 mod parents;

@@ -33,6 +33,15 @@ impl Base {
         format!("{}/{RESERVED}", self.0)
     }
 
+    /// The parent of the nodes of [`Base::marks_of`].
+    pub fn marks(&self) -> String {
+        format!("{}/once", self.own_root())
+    }
+
+    pub fn marks_of(&self, name: &str) -> String {
+        format!("{}/mark-{}", self.marks(), escape(name))
+    }
+
     pub fn paths(&self, name: &str) -> LockPaths {
         let is_ordinary = |part: &str| is_node_name(part) && !part.starts_with(RESERVED);
         let node = if name.split('/').all(is_ordinary) && name.split('/').count() <= DEEPEST {

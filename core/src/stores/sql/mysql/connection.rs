@@ -11,7 +11,7 @@ use super::holders::SERIALS;
 use crate::stores::common::check::Checks;
 use crate::stores::common::prelude::*;
 use crate::stores::sql::FIRST_LEASE;
-use crate::stores::sql::dialect::{Cause, Identity, Query, Round, Session, require_primary};
+use crate::stores::sql::dialect::{Cause, Identity, Query, Round, ServerLock, Session, require_primary};
 use crate::stores::sql::error::{Failure, from_driver};
 use crate::stores::sql::rows::{Cells, TextRow, last_row, signature};
 use crate::stores::sql::serials::Serials;
@@ -155,7 +155,11 @@ impl MySession {
     }
 
     fn unlocks(&self, round: &Round) -> String {
-        round.unlock.iter().map(|key| self.release_lock(key, self.serials.held.get(key).copied())).collect()
+        round
+            .unlock
+            .iter()
+            .map(|ServerLock { key, .. }| self.release_lock(key, self.serials.held.get(key).copied()))
+            .collect()
     }
 }
 
@@ -189,7 +193,7 @@ impl Session for MySession {
             (Some(millis), Flavour::MariaDb) => (String::new(), format!("{millis}e-3")),
         };
         let mut calls = self.unlocks(round);
-        for (key, serial) in round.lock.iter().zip(self.serials.planned(round)) {
+        for (ServerLock { key, .. }, serial) in round.lock.iter().zip(self.serials.planned(round)) {
             // Locks stack on a connection, and only the server knows which names are one lock.
             let (name, get_lock) = (literal(&self.server_name(key)), self.get_lock(key, &seconds, serial));
             let _ = write!(calls, ",IF(IS_USED_LOCK({name}) <=> CONNECTION_ID(), 0, {get_lock})");
@@ -205,7 +209,7 @@ impl Session for MySession {
         }
         let tried = round.lock.iter().zip(self.serials.planned(round));
         let mut calls = self.unlocks(round);
-        calls.extend(tried.map(|(key, serial)| self.release_lock(key, serial)));
+        calls.extend(tried.map(|(lock, serial)| self.release_lock(&lock.key, serial)));
         self.call(round, "", &calls).await.map(|_| self.serials.settle(round, &[]))
     }
 

@@ -32,9 +32,9 @@ const SIGNATURES: &str = "\
 
 #[async_trait]
 impl Holders for MySession {
-    async fn holder(&mut self, key: &Key) -> Result<Option<Holder>> {
-        let Some(id) = self.id_of_holder(key).await? else { return Ok(None) };
-        Ok(self.describe(vec![(id, self.server_name(key))]).await?.pop())
+    async fn holders_of(&mut self, key: &Key) -> Result<Vec<Holder>> {
+        let Some(id) = self.id_of_holder(key).await? else { return Ok(Vec::new()) };
+        self.describe(vec![(id, self.server_name(key))]).await
     }
 
     async fn holders(&mut self, prefix: &str) -> Result<Vec<Holder>> {

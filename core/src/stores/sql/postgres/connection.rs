@@ -7,6 +7,7 @@
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
+use super::calls::Calls;
 use super::check::{HASH_SAMPLE, is_listed, primary, role, same_hash};
 use super::holders::{SERIALS_SHOWN, show_serial, signed};
 use super::pin::Pin;
@@ -14,7 +15,7 @@ use super::{KeyRule, server_error};
 use crate::stores::common::check::Checks;
 use crate::stores::common::prelude::*;
 use crate::stores::sql::FIRST_LEASE;
-use crate::stores::sql::dialect::{DRAW_TRANSACTION_ID, Identity, Round, Session, require_primary};
+use crate::stores::sql::dialect::{DRAW_TRANSACTION_ID, Identity, Mode, Round, Session, require_primary};
 use crate::stores::sql::error::{Failure, from_driver};
 use crate::stores::sql::rows::{Cells, last_row, signature};
 use crate::stores::sql::serials::Serials;
@@ -153,9 +154,8 @@ impl PgSession {
         )
     }
 
-    /// The kind of lock that this session takes, as the names of the server's functions spell it.
-    fn lock(&self) -> &'static str {
-        if self.pin.is_some() { "xact_lock" } else { "lock" }
+    fn calls(&self) -> Calls {
+        Calls { keys: self.keys, scope: if self.pin.is_some() { "xact_lock" } else { "lock" } }
     }
 
     /// Sends `select`, which has one column and takes the locks of `round`. The backend is checked every time, in case
@@ -166,7 +166,8 @@ impl PgSession {
         let statements = if self.pin.is_some() {
             let overrides = self.overrides("SET LOCAL");
             let settings = format!("{overrides}SET LOCAL idle_in_transaction_session_timeout = {millis}; ");
-            let (before, after) = self.pin.get_or_insert_default().around(round, is_set, &settings);
+            let calls = self.calls();
+            let (before, after) = self.pin.get_or_insert_default().around(round, calls, is_set, &settings);
             let is_standby = match self.version >= 140_000 {
                 true => "current_setting('in_hot_standby') = 'on'",
                 false => "pg_is_in_recovery()",
@@ -176,7 +177,7 @@ impl PgSession {
             let set = if is_set { String::new() } else { format!("SET idle_session_timeout = {millis}; ") };
             format!("{set}{select}, pg_backend_pid()")
         };
-        let planned = round.lock.iter().zip(self.serials.planned(round));
+        let planned = round.lock.iter().map(|lock| &lock.key).zip(self.serials.planned(round));
         let held = self.serials.held.iter().map(|(key, serial)| (key, Some(*serial)));
         let serials: String =
             held.chain(planned).filter_map(|(key, serial)| Some(show_serial(number(key), serial?))).collect();
@@ -208,18 +209,6 @@ impl PgSession {
         self.pin.is_some()
     }
 
-    fn arguments(&self, key: &Key) -> String {
-        self.keys.arguments(number(key))
-    }
-
-    /// Unlocks the keys of `unlock`, and calls `function` on those of `others`. An array is evaluated in order, and
-    /// is the shortest of replies.
-    fn select_calls(&self, unlock: &[Key], function: &str, others: &[Key]) -> String {
-        let unlocks = unlock.iter().map(|key| format!("pg_advisory_unlock({})", self.arguments(key)));
-        let others = others.iter().map(|key| format!("{function}({})", self.arguments(key)));
-        format!("SELECT ARRAY[{}]::bool[]", unlocks.chain(others).collect::<Vec<_>>().join(","))
-    }
-
     fn is_in_transaction(&self) -> bool {
         self.pin.as_ref().is_some_and(|pin| pin.began.is_some())
     }
@@ -230,6 +219,11 @@ pub(super) fn number(key: &Key) -> i64 {
         Key::Number(number) => *number,
         Key::Text(_) => unreachable!("every key on Postgres is a number"),
     }
+}
+
+/// An array is evaluated in order, and is the shortest of replies.
+fn select_all(calls: impl Iterator<Item = String>) -> String {
+    format!("SELECT ARRAY[{}]::bool[]", calls.collect::<Vec<_>>().join(","))
 }
 
 fn answers(row: &PgRow) -> Vec<bool> {
@@ -247,7 +241,8 @@ impl Session for PgSession {
     }
 
     async fn lists_own_lock(&mut self, key: &Key) -> Result<Option<bool>> {
-        let (is_listed, key, lock) = (is_listed(number(key)), self.arguments(key), self.lock());
+        let (is_listed, key, lock) =
+            (is_listed(number(key)), self.keys.arguments(number(key)), self.calls().scope);
         let look = format!("CASE WHEN pg_try_advisory_{lock}({key}) THEN {is_listed} ELSE false END");
         let unlock = if self.pin.is_some() { String::new() } else { format!(", pg_advisory_unlock({key})") };
         let row = self.row_if_allowed(&(look + &unlock)).await?;
@@ -255,7 +250,7 @@ impl Session for PgSession {
     }
 
     async fn exchange(&mut self, round: &Round) -> Result<Vec<bool>, Failure> {
-        let lock = self.lock();
+        let calls = self.calls();
         if let Some(millis) = round.wait_millis() {
             // So that the backend of a killed waiter leaves the queue.
             let check = if self.notices_lost_clients {
@@ -263,12 +258,13 @@ impl Session for PgSession {
             } else {
                 ""
             };
-            let key = self.arguments(&round.lock[0]);
-            let wait = format!("{check}SET LOCAL lock_timeout = {millis}; SELECT pg_advisory_{lock}({key})");
-            return self.send(round, &wait).await.map(|_| self.settle(round, vec![true]));
+            let wait =
+                format!("{check}SET LOCAL lock_timeout = {millis}; SELECT {}", calls.wait(&round.lock[0]));
+            return self.send(round, &wait).await.map(|row| self.settle(round, answers(&row)));
         }
         let unlock = if self.pin.is_some() { &[][..] } else { &round.unlock };
-        let select = self.select_calls(unlock, &format!("pg_try_advisory_{lock}"), &round.lock);
+        let attempts = round.lock.iter().map(|lock| calls.try_lock(lock, round.stacks));
+        let select = select_all(unlock.iter().map(|lock| calls.unlock(lock)).chain(attempts));
         // Outside a transaction the attempt is only a look, but the pooler has its backend back at once.
         if self.is_polling && self.is_pooled && !self.is_in_transaction() {
             let are_free = answers(&self.row(&select).await?);
@@ -288,9 +284,16 @@ impl Session for PgSession {
         let is_last = round.is_last || has_waited;
         let rest = Round { unlock: round.unlock.clone(), lock: Vec::new(), is_last, ..*round };
         // A waiter's session has nothing else. Nor has a pinned one, unless it failed while carrying its locks over.
-        let select = match has_waited || self.pin.is_some() {
-            true => "SELECT pg_advisory_unlock_all()".into(),
-            false => self.select_calls(&round.unlock, "pg_advisory_unlock", &round.lock),
+        let locks = round.unlock.iter().chain(&round.lock);
+        let select = if has_waited || self.pin.is_some() || !round.has_holds {
+            "SELECT pg_advisory_unlock_all()".into()
+        } else if locks.clone().all(|lock| lock.mode == Mode::Exclusive) {
+            select_all(locks.map(|lock| self.calls().unlock(lock)))
+        } else {
+            // The server only counts shares, so undoing one that was never taken would free another reader's.
+            return Err(Failure::fatal(Error::unreachable(
+                "a statement failed on a connection with readers",
+            )));
         };
         self.send(&rest, &select).await.map(|_| drop(self.settle(&rest, Vec::new())))
     }

@@ -3,8 +3,9 @@
 //! A connection gives its host and pid in `application_name`, and the serials of its holds in a comment before each
 //! statement. The server shows a backend's last statement to its own role, and to `pg_read_all_stats`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::calls::{OWN, folded};
 use super::connection::{PgSession, number};
 use crate::base::Status;
 use crate::stores::common::prelude::*;
@@ -13,7 +14,7 @@ use crate::stores::sql::error::has_other_locks;
 use crate::stores::sql::rows::{Cells, read_signature};
 use crate::stores::sql::serials::{connection_of, holder_id};
 
-const ADVISORY: &str = "locktype = 'advisory' \
+pub(super) const ADVISORY: &str = "locktype = 'advisory' \
                         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 /// A lock's key, which `pg_locks` shows in two halves.
 pub(super) const KEY: &str = "(classid::int8 << 32 | objid::int8)";
@@ -43,7 +44,28 @@ pub(super) fn signed(application: &str, signature: &str) -> String {
     format!("E'{}'", bytes.map(escape).collect::<String>())
 }
 
+/// The condition on `pg_locks` for a tag or a gate.
+fn is_own() -> String {
+    format!("(objsubid = 2 AND classid::int8 >> 16 = {})", OWN >> 16)
+}
+
 impl PgSession {
+    /// The numbers of the readers that each backend has, by folded key.
+    async fn readers(&mut self) -> Result<HashMap<(String, u32), Vec<u32>>> {
+        let tags = format!(
+            "SELECT pid, objid, classid::int8 - {OWN} FROM pg_locks WHERE {ADVISORY} AND {} AND classid <> {OWN} ORDER BY 3",
+            is_own()
+        );
+        let mut readers = HashMap::<_, Vec<_>>::new();
+        for row in self.rows(&tags).await? {
+            readers
+                .entry((row.text(0).into(), row.number(1).unwrap_or_default()))
+                .or_default()
+                .extend(row.number::<u32>(2));
+        }
+        Ok(readers)
+    }
+
     async fn list_holders(&mut self, key: Option<&Key>) -> Result<Vec<Holder>> {
         let only = key.map(|key| format!("AND {KEY} = {}", number(key))).unwrap_or_default();
         // Behind a pooler, the name may be that of the backend's last client, and our own address is the pooler's.
@@ -54,33 +76,44 @@ impl PgSession {
         let listing = format!(
             "SELECT coalesce(pid::text, virtualtransaction), {KEY}, \
              CASE WHEN {is_stale} THEN '' ELSE application_name END, CASE WHEN client_addr \
-             IS DISTINCT FROM {own_address} THEN coalesce(client_hostname, host(client_addr)) END, {}, waiters \
+             IS DISTINCT FROM {own_address} THEN coalesce(client_hostname, host(client_addr)) END, {}, waiters, \
+             mode = 'ShareLock' \
              FROM (SELECT *, count(*) FILTER (WHERE NOT granted) OVER (PARTITION BY classid, objid) AS waiters \
-             FROM pg_locks WHERE {ADVISORY} AND {} {only}) AS locks \
+             FROM pg_locks WHERE {ADVISORY} AND {} AND NOT {} {only}) AS locks \
              LEFT JOIN pg_stat_activity USING (pid) WHERE granted ORDER BY pid",
             read_serial(KEY),
-            self.keys.space()
+            self.keys.space(),
+            is_own()
         );
-        let keys = self.keys;
-        let holder = |row: &sqlx::postgres::PgRow| {
+        let (keys, rows) = (self.keys, self.rows(&listing).await?);
+        let readers =
+            if rows.iter().any(|row| row.is_true(6)) { self.readers().await? } else { HashMap::new() };
+        let holder = |row: &sqlx::postgres::PgRow, serial| {
             let (pid, host) = row.text(2).rsplit(' ').next().and_then(read_signature).unzip();
             Holder {
-                id: holder_id(row.text(0), row.number(4)),
+                id: holder_id(row.text(0), serial),
                 key: keys.arguments(row.number(1).unwrap_or_default()),
                 host: host.or(row.present(3)),
                 pid,
-                status: Status { waiters: row.number(5), time_left: None },
+                status: Status { waiters: row.number(5), time_left: None, is_shared: row.is_true(6) },
                 ..Holder::default()
             }
         };
-        Ok(self.rows(&listing).await?.iter().map(holder).collect())
+        let each_holder = |row: &sqlx::postgres::PgRow| {
+            let place = (row.text(0).into(), folded(row.number(1).unwrap_or_default()));
+            match readers.get(&place).filter(|_| row.is_true(6)) {
+                Some(numbers) => numbers.iter().map(|number| holder(row, Some(*number))).collect(),
+                None => vec![holder(row, row.number(4))],
+            }
+        };
+        Ok(rows.iter().flat_map(each_holder).collect())
     }
 }
 
 #[async_trait]
 impl Holders for PgSession {
-    async fn holder(&mut self, key: &Key) -> Result<Option<Holder>> {
-        Ok(self.list_holders(Some(key)).await?.into_iter().next())
+    async fn holders_of(&mut self, key: &Key) -> Result<Vec<Holder>> {
+        self.list_holders(Some(key)).await
     }
 
     async fn holders(&mut self, _prefix: &str) -> Result<Vec<Holder>> {
@@ -102,16 +135,29 @@ impl Holders for PgSession {
     async fn end_holder(&mut self, key: &Key, id: &str, whole_connection: bool) -> Result<bool> {
         let Some(pid) = connection_of(id) else { return Ok(false) };
         let is_meant = format!("{} AND {KEY} = {}", self.keys.space(), number(key));
-        let is_later = match id.split_once('.').and_then(|(_, serial)| serial.parse::<u32>().ok()) {
-            Some(serial) => format!("{} <> '{serial}'", read_serial(KEY)),
+        let serial = id.split_once('.').and_then(|(_, serial)| serial.parse::<u32>().ok());
+        let is_later = match serial {
+            Some(serial) => format!("{} <> '{serial}' OR mode = 'ShareLock'", read_serial(KEY)),
             None => format!("{} ~ '^[0-9]+$'", read_serial(KEY)),
         };
+        // Each reader counts once, by its tag.
+        let is_tag = format!("{} AND classid <> {OWN}", is_own());
+        let is_its_tag = format!(
+            "{is_tag} AND classid::int8 = {OWN}::int8 + {} AND objid = {}",
+            serial.unwrap_or(0),
+            folded(number(key))
+        );
+        let is_other = format!(
+            "NOT ({is_meant} OR {is_its_tag}) AND ({is_tag} OR mode <> 'ShareLock' AND NOT {} OR NOT has_tags)",
+            is_own()
+        );
         let termination = format!(
             "SELECT holds, others, CASE WHEN holds AND (others = 0 OR {whole_connection}) \
              THEN pg_terminate_backend(pid) END FROM (SELECT pid, \
-             bool_or({is_meant} AND ({is_later}) IS NOT TRUE) AS holds, count(*) FILTER (WHERE NOT ({is_meant})) \
-             AS others FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) WHERE {ADVISORY} AND granted AND pid = {pid} \
-             GROUP BY pid) AS holder"
+             bool_or({is_meant} AND ({is_later}) IS NOT TRUE OR {is_its_tag}) AS holds, \
+             count(*) FILTER (WHERE {is_other}) AS others FROM (SELECT *, bool_or({is_tag}) OVER () AS has_tags \
+             FROM pg_locks WHERE {ADVISORY} AND granted AND pid = {pid}) AS locks \
+             LEFT JOIN pg_stat_activity USING (pid) GROUP BY pid) AS holder"
         );
         match self.rows(&termination).await?.first().filter(|row| row.is_true(0)) {
             Some(row) if row.text(2).is_empty() => Err(has_other_locks(row.number(1).unwrap_or_default())),

@@ -1,5 +1,6 @@
 //! Postgres: session-level advisory locks on `hashtext(name)`, directly or through a pooler.
 
+mod calls;
 pub(crate) mod check;
 mod connect;
 mod connection;

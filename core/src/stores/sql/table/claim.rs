@@ -9,13 +9,17 @@ use super::batches::{Action, Answer, Pending};
 use super::format::token_of;
 use super::holders::Found;
 use super::notices::Subscription;
+use super::records::RowRecords;
 use super::statements::Entry;
 use super::watch::Watched;
+use crate::stores::cas::{Record, RecordKey, Records, WaitingWriter};
 use crate::stores::common::prelude::*;
 
 /// Polls double in length. They fall on multiples of their length, so that many go out as one statement.
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 const POLL_DOUBLINGS: u32 = 4;
+/// The shortest `ttl`, since an attempt never shortens its own row.
+const RESERVED_MS: u64 = 1000;
 
 pub(super) struct RowClaim {
     store: Arc<Rows>,
@@ -31,6 +35,7 @@ pub(super) struct RowClaim {
     /// A release failed after it was sent, so a missing row may be this claim's doing.
     may_have_freed: bool,
     has_asked: bool,
+    will_wait: bool,
     /// Only a claim that has found its lock taken pays for this.
     waiting: Option<Box<Waiting>>,
     watched: Option<Watched>,
@@ -45,17 +50,15 @@ struct Waiting {
     notices: Option<Subscription>,
     /// The last rival whose release this claim asked to have announced.
     marked: String,
+    behind_readers: Option<WaitingWriter<RowRecords>>,
 }
 
 impl RowClaim {
     pub fn new(store: Arc<Rows>, request: &Request) -> RowClaim {
         let record = HolderRecord::new(request);
         let (key, token) = (store.layout.key_of(&request.name), token_of(&record));
-        RowClaim::of(
-            store,
-            Arc::new(Entry { key, token, record: Some(record), ..Entry::default() }),
-            request.ttl,
-        )
+        let entry = Arc::new(Entry { key, token, record: Some(record), ..Entry::default() });
+        RowClaim { will_wait: request.will_wait, ..RowClaim::of(store, entry, request.ttl) }
     }
 
     fn of(store: Arc<Rows>, entry: Arc<Entry>, ttl: Duration) -> RowClaim {
@@ -69,6 +72,7 @@ impl RowClaim {
             release: None,
             may_have_freed: false,
             has_asked: false,
+            will_wait: false,
             waiting: None,
             watched: None,
         }
@@ -83,11 +87,24 @@ impl RowClaim {
     }
 
     async fn find_rival(&self) -> Result<Option<Found>> {
-        Ok(self
-            .store
-            .look(self.entry.clone())
-            .await?
-            .filter(|found| found.token() != Some(&self.entry.token)))
+        let found = self.store.batches.look(self.entry.clone()).await?;
+        Ok(found.filter(|found| found.token() != Some(&self.entry.token)))
+    }
+
+    /// Keeps later readers out while `rival` has any. Once it has none, it reserves the row for this claim's next
+    /// attempt, and is true.
+    async fn follows_readers(&mut self, rival: &Found) -> Result<bool> {
+        let (groups, key) = (&self.store.groups, &self.entry.key);
+        let (stored, waiting) = (rival.stored(key)?, self.waiting.get_or_insert_default());
+        let writer =
+            waiting.behind_readers.get_or_insert_with(|| WaitingWriter::new(groups, key, self.will_wait));
+        let Some(record) = self.entry.record.as_ref() else { return Ok(false) };
+        if writer.finds_readers(&stored).await? {
+            return Ok(false);
+        }
+        self.may_hold = true;
+        let record = Record::Holder(HolderRecord { ttl_ms: RESERVED_MS, ..record.clone() });
+        groups.records.put(&RecordKey::Lock(key.clone()), record, Some(stored.version)).await.map(|_| true)
     }
 
     /// Waits for the attempt that is under way, or else for a new one, and notes what it may have left.
@@ -109,7 +126,7 @@ impl RowClaim {
     /// A lease that this claim did not take is found by its owner.
     async fn adopt_lease(&mut self) -> Result<()> {
         if self.owner().is_some() && !self.has_asked && !self.may_hold {
-            let found = self.store.look(self.entry.clone()).await?;
+            let found = self.store.batches.look(self.entry.clone()).await?;
             let is_own =
                 |found: &Found| found.record().is_some_and(|lease| lease.owner.as_ref() == self.owner());
             if let Some(token) = found.filter(is_own).as_ref().and_then(Found::token) {
@@ -126,7 +143,10 @@ impl RowClaim {
         let (Some(notices), Some(waiting)) = (&self.store.notices, &mut self.waiting) else { return false };
         let is_new = waiting.notices.is_none();
         let subscription = waiting.notices.get_or_insert_with(|| notices.subscribe(&self.entry.key));
-        let Some(rival) = waiting.rival.as_ref().filter(|_| notices.is_listening()) else { return false };
+        let Some(rival) = waiting.rival.as_ref().filter(|rival| notices.is_listening() && !rival.is_shared())
+        else {
+            return false;
+        };
         if !rival.is_awaited() {
             if std::mem::replace(&mut waiting.marked, rival.owner().into()) == rival.owner() {
                 return false;
@@ -148,12 +168,18 @@ impl Claim for RowClaim {
         let looks_first = self.waiting.is_some() || self.store.expects_rivals.load(Ordering::Relaxed);
         let mut rival = if looks_first && self.attempt.is_none() { self.find_rival().await? } else { None };
         let (mut granted, mut is_blocked) = (None, false);
-        if rival.is_none() {
-            let answer = self.take().await?;
-            is_blocked = answer.is_blocked;
-            granted = (answer.row.is_some() && !is_blocked).then_some(answer.sent);
-            if granted.is_none() {
-                rival = self.find_rival().await.unwrap_or_default();
+        let mut is_worth_trying = rival.is_none();
+        loop {
+            if is_worth_trying {
+                let answer = self.take().await?;
+                is_blocked = answer.is_blocked;
+                granted = (answer.row.is_some() && !is_blocked).then_some(answer.sent);
+                rival = if granted.is_none() { self.find_rival().await.unwrap_or_default() } else { None };
+            }
+            let Some(readers) = rival.as_ref().filter(|rival| rival.is_shared()) else { break };
+            is_worth_trying = Box::pin(self.follows_readers(readers)).await?;
+            if !is_worth_trying {
+                break;
             }
         }
         if is_first {
@@ -169,7 +195,7 @@ impl Claim for RowClaim {
     }
 
     fn rival(&self) -> Option<Holder> {
-        Some(self.waiting.as_ref()?.rival.as_ref()?.holder(self.store.layout, &self.entry.key))
+        self.waiting.as_ref()?.rival.as_ref()?.holders(self.store.layout, &self.entry.key).into_iter().next()
     }
 
     async fn wait(&mut self, _limit: Duration) {
@@ -200,6 +226,9 @@ impl Claim for RowClaim {
     }
 
     async fn release(&mut self) -> Result<Released> {
+        if let Some(writer) = self.waiting.as_mut().and_then(|waiting| waiting.behind_readers.as_mut()) {
+            Box::pin(writer.give_up()).await?;
+        }
         (self.waiting, self.watched) = (None, None);
         self.attempt.take_if(|attempt| attempt.take_back());
         if self.attempt.is_some() {

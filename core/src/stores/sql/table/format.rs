@@ -88,7 +88,7 @@ impl Layout {
             }
             (Layout::Own, MySql) => {
                 "(name VARBINARY(1536) PRIMARY KEY, token CHAR(42) CHARACTER SET ascii NOT NULL, \
-                 expires_at DATETIME(6) NOT NULL, holder TEXT CHARACTER SET ascii NOT NULL) \
+                 expires_at DATETIME(6) NOT NULL, holder MEDIUMTEXT CHARACTER SET ascii NOT NULL) \
                  ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
             }
             (Layout::Laravel, Postgres) => {
@@ -151,7 +151,7 @@ impl Layout {
     }
 
     /// The server's clock, as the layout's column has it.
-    pub(super) fn now(self, product: Product) -> &'static str {
+    pub fn now(self, product: Product) -> &'static str {
         match (self, product) {
             (Layout::Own, Postgres) => "clock_timestamp()",
             (Layout::Own, MySql) => "UTC_TIMESTAMP(6)",

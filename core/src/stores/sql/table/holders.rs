@@ -1,9 +1,11 @@
 //! Reading rows as holders, and breaking their locks.
 
-use super::batches::Action;
+use super::batches::{Action, Batches};
 use super::format::{TOKEN_CHARS, TOKEN_START};
 use super::statements::{Entry, found};
 use super::{Layout, Rows};
+use crate::store::SHARED_END;
+use crate::stores::cas::holders_in;
 use crate::stores::common::prelude::*;
 use crate::stores::sql::rows::{Cells, TextRow, read_signature};
 
@@ -34,11 +36,31 @@ impl Found {
         HolderRecord::from_json(self.row.text(found::RECORD).as_bytes())
     }
 
+    /// Whether its record has a reader with this token.
+    pub fn lists(&self, token: &str) -> bool {
+        self.row.text(found::RECORD).contains(token)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.row.text(found::RECORD).ends_with(SHARED_END)
+    }
+
+    /// The one holder, or every reader.
+    pub fn holders(&self, layout: Layout, key: &str) -> Vec<Holder> {
+        match self.record().filter(|record| record.shared) {
+            Some(record) => {
+                let age = Duration::from_millis(record.ttl_ms).saturating_sub(self.ends_at.remaining());
+                holders_in(&record, key, Some(age))
+            }
+            None => vec![self.holder(layout, key)],
+        }
+    }
+
     pub fn is_awaited(&self) -> bool {
         self.row.is_true(found::IS_AWAITED)
     }
 
-    pub fn holder(&self, layout: Layout, key: &str) -> Holder {
+    fn holder(&self, layout: Layout, key: &str) -> Holder {
         let id = String::from(self.token().unwrap_or(self.owner()));
         let holder = match self.record() {
             Some(record) => Holder { id: record.owner.clone().unwrap_or(id), ..record.into_holder(key) },
@@ -59,13 +81,19 @@ impl Found {
     }
 }
 
+impl Batches {
+    pub(super) async fn look(self: &Arc<Self>, entry: Arc<Entry>) -> Result<Option<Found>> {
+        Ok(self.send(Action::Look, entry).answer().await?.row.map(Found::new))
+    }
+}
+
 impl Rows {
-    pub(super) async fn look(&self, entry: Arc<Entry>) -> Result<Option<Found>> {
-        Ok(self.batches.send(Action::Look, entry).answer().await?.row.map(Found::new))
+    async fn look_at(&self, key: &str) -> Result<Option<Found>> {
+        self.batches.look(Arc::new(Entry { key: key.into(), ..Entry::default() })).await
     }
 
-    async fn look_at(&self, key: &str) -> Result<Option<Found>> {
-        self.look(Arc::new(Entry { key: key.into(), ..Entry::default() })).await
+    async fn holders_at(&self, key: &str) -> Result<Vec<Holder>> {
+        Ok(self.look_at(key).await?.map(|found| found.holders(self.layout, key)).unwrap_or_default())
     }
 }
 
@@ -76,16 +104,20 @@ impl Inspect for Rows {
     }
 
     async fn holder_of_key(&self, key: &str) -> Result<Option<Holder>> {
-        Ok(self.look_at(key).await?.map(|found| found.holder(self.layout, key)))
+        Ok(self.holders_at(key).await?.into_iter().next())
+    }
+
+    async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
+        self.holders_at(&self.layout.key_of(&name.into())).await
     }
 
     async fn holders(&self, _prefix: &str) -> Result<Vec<Holder>> {
         let rows = self.connections.run(async |link| link.query(link.table.list()).await).await?;
-        let holder = |row: TextRow| {
+        let holders = |row: TextRow| {
             let key = row.unhex(found::KEY);
-            Found::new(row).holder(self.layout, &key)
+            Found::new(row).holders(self.layout, &key)
         };
-        Ok(rows.into_iter().map(holder).collect())
+        Ok(rows.into_iter().flat_map(holders).collect())
     }
 
     async fn force_release(&self, name: &str, holder: &Holder, whole_connection: bool) -> Result<bool> {
@@ -95,6 +127,9 @@ impl Inspect for Rows {
 
     async fn force_release_key(&self, holder: &Holder, _whole_connection: bool) -> Result<bool> {
         let key = &holder.key;
+        if holder.status.is_shared {
+            return self.groups.remove_reader(key, &holder.id).await;
+        }
         let Some(found) =
             self.look_at(key).await?.filter(|found| found.holder(self.layout, key).id == holder.id)
         else {

@@ -14,6 +14,7 @@ mod link;
 mod notices;
 mod options;
 mod prepared;
+mod records;
 mod schema;
 mod statements;
 mod watch;
@@ -26,9 +27,12 @@ use self::connections::Connections;
 pub(super) use self::format::Layout;
 use self::notices::Notices;
 pub(super) use self::options::Options;
+use self::records::RowRecords;
 use self::watch::Watch;
 use super::Server;
 use super::dialect::Product;
+use super::marks::{self, HasMarkTable, MarkTable};
+use crate::stores::cas::{Groups, ReaderClaim};
 use crate::stores::common::prelude::*;
 use crate::stores::common::round_up;
 
@@ -37,6 +41,8 @@ pub(super) struct Rows {
     connections: Arc<Connections>,
     batches: Arc<Batches>,
     watch: Arc<Watch>,
+    groups: Arc<Groups<RowRecords>>,
+    marks: Arc<MarkTable>,
     /// Only where the server announces releases, and the URL leaves a connection for hearing them.
     notices: Option<Arc<Notices>>,
     /// The last first attempt found its lock taken, as most do while a caller polls or looks for a slot.
@@ -44,7 +50,7 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn new(server: Server, options: Arc<Options>, max_connections: usize) -> Rows {
+    pub fn new(server: Server, options: Arc<Options>, max_connections: usize, marks: Arc<MarkTable>) -> Rows {
         let layout = options.layout;
         let announces = layout == Layout::Own && server.dialect.product() == Product::Postgres;
         let notices =
@@ -52,7 +58,10 @@ impl Rows {
         let connections = Connections::new(server, options);
         let batches = Batches::new(connections.clone());
         let watch = Watch::new(batches.clone());
-        Rows { layout, connections, batches, watch, notices, expects_rivals: false.into() }
+        let records =
+            RowRecords { connections: connections.clone(), batches: batches.clone(), watch: watch.clone() };
+        let groups = Groups::new(Arc::new(records));
+        Rows { layout, connections, batches, watch, groups, marks, notices, expects_rivals: false.into() }
     }
 }
 
@@ -61,7 +70,12 @@ impl Store for Rows {
     fn timing(&self) -> Timing {
         // `Claim::wait` keeps its own, shorter, gaps.
         let gap = super::HEARTBEAT.min(self.connections.server.silence_limit());
-        Timing { has_leases: true, poll: (gap, gap), ..Timing::default() }
+        Timing {
+            has_leases: true,
+            has_shares: self.layout == Layout::Own,
+            poll: (gap, gap),
+            ..Timing::default()
+        }
     }
 
     fn guarantees(&self) -> &'static str {
@@ -91,7 +105,10 @@ impl Store for Rows {
     }
 
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
-        Box::new(RowClaim::new(self, request))
+        match request.is_shared {
+            true => Box::new(ReaderClaim::new(&self.groups, request)),
+            false => Box::new(RowClaim::new(self, request)),
+        }
     }
 
     async fn draw_fence(&self, above: u64) -> Result<u64> {
@@ -106,5 +123,17 @@ impl Store for Rows {
     async fn close(&self) {
         self.notices.iter().for_each(|notices| notices.close());
         self.connections.close().await;
+    }
+}
+
+#[async_trait]
+impl HasMarkTable for Rows {
+    async fn on_marks(&self, action: marks::Action) -> Result<bool> {
+        let run = async |link: &mut link::Link| {
+            let outcome = self.marks.run(&mut *link.session, Some(&link.table.marks), &action).await;
+            link.is_broken |= outcome.as_ref().is_err_and(|failure| failure.is_fatal);
+            Ok(outcome?)
+        };
+        self.connections.run(run).await
     }
 }

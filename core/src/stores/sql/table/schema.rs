@@ -7,6 +7,7 @@ use crate::stores::common::check::{Checks, fail};
 use crate::stores::common::prelude::*;
 use crate::stores::sql::dialect::Product::{self, MySql, Postgres};
 use crate::stores::sql::dialect::Session;
+use crate::stores::sql::marks;
 use crate::stores::sql::rows::{Cells, TextRow};
 
 /// The columns of [`Wanted::describe`], which gives a row for each column of the table.
@@ -64,6 +65,7 @@ pub(super) async fn find_or_create(
         name: Wanted { schema, ..locks }.full_name(),
         records: records.map(|records| records.full_name()),
         fence: Wanted { schema, name: &format!("{name}{FENCE_SUFFIX}"), ..locks }.full_name(),
+        marks: Wanted { schema, name: &format!("{name}{}", marks::SUFFIX), ..locks }.full_name(),
         key_width: size(&found[0]),
         owner_width: size(&found[1]),
         collation: found[0].present(COLLATION),

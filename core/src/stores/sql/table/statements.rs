@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicBool;
 
 use super::Layout;
-use super::format::{CHANNEL, TOKEN_CHARS, TOKEN_START, ascii_json};
+use super::format::{CHANNEL, TOKEN_CHARS, TOKEN_START, ascii_json, token_of};
 use crate::stores::common::prelude::*;
 use crate::stores::sql::dialect::Product::{self, MySql, Postgres};
 
@@ -18,6 +18,8 @@ pub(super) struct Entry {
     pub token: String,
     /// For taking it.
     pub record: Option<HolderRecord>,
+    /// It stands for one reader, whose token is in the row's record.
+    pub is_reader: bool,
     /// The last write found the row locked by another transaction, so the next does not wait for it.
     pub was_blocked: AtomicBool,
 }
@@ -26,10 +28,11 @@ pub(super) struct Entry {
 pub(super) struct Table {
     pub product: Product,
     pub layout: Layout,
-    /// Quoted and with its schema, as are the next two.
+    /// Quoted and with its schema, as are the next three.
     pub name: String,
     pub records: Option<String>,
     pub fence: String,
+    pub marks: String,
     pub key_width: u64,
     pub owner_width: u64,
     /// That of the key, if it may take different names for one.
@@ -80,10 +83,7 @@ impl Table {
     }
 
     fn key_literal(&self, key: &str) -> String {
-        match (self.layout, self.product) {
-            (Layout::Own, Postgres) => format!("E'\\\\x{}'::bytea", hex::encode(key)),
-            _ => self.product.text(key),
-        }
+        if self.layout == Layout::Own { self.product.bytes(key) } else { self.product.text(key) }
     }
 
     fn key_in_hex(&self) -> String {
@@ -271,6 +271,20 @@ impl Table {
             Postgres => format!("{update} RETURNING {}", self.token()),
             MySql => format!("{update}; {}", self.confirm(entries)),
         }
+    }
+
+    /// Gives crosslock's own row of `key` to `record`, if it still has `token`. It gives a row unless it did not.
+    pub fn replace(&self, key: &str, token: &str, record: &HolderRecord) -> String {
+        let [token, new_token, holder] =
+            [token, &token_of(record), &ascii_json(record)].map(|text| self.product.text(text));
+        let count =
+            if self.product == MySql { "; SELECT 1 FROM DUAL WHERE ROW_COUNT() > 0" } else { " RETURNING 1" };
+        format!(
+            "UPDATE {} SET token = {new_token}, holder = {holder}, expires_at = {} WHERE l.name = {} AND l.token = {token}{count}",
+            self.by_key(),
+            self.expiry_after(record.ttl_ms),
+            self.key_literal(key)
+        )
     }
 
     /// Frees the rows that meet `condition`. On Postgres it gives a row for each.

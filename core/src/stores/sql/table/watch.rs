@@ -50,7 +50,17 @@ impl Watch {
     }
 
     async fn confirm(&self, number: u64, entry: Arc<Entry>) {
-        if self.batches.send(Action::Confirm, entry).answer().await.is_ok_and(|answer| answer.row.is_none()) {
+        let is_gone = match entry.is_reader {
+            true => self
+                .batches
+                .look(entry.clone())
+                .await
+                .map(|found| found.is_none_or(|found| !found.lists(&entry.token))),
+            false => {
+                self.batches.send(Action::Confirm, entry).answer().await.map(|answer| answer.row.is_none())
+            }
+        };
+        if is_gone.unwrap_or(false) {
             // One that is no longer here has been released meanwhile.
             let lost = locked(&self.state).holds.remove(&number);
             lost.inspect(|(_, notifier)| notifier.notify());

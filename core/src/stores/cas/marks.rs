@@ -1,0 +1,41 @@
+//! The marks of `once`, as records that say how long they last.
+
+use super::{Backend, CasStore, Record, RecordKey};
+use crate::store::report_progress;
+use crate::stores::common::prelude::*;
+
+#[async_trait]
+impl<B: Backend> Marks for CasStore<B> {
+    async fn is_marked(&self, name: &str) -> Result<bool> {
+        let stored = self.backend.get(&RecordKey::Mark(name.into())).await?;
+        Ok(stored.is_some_and(|stored| !stored.has_run_out(&self.timing())))
+    }
+
+    async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
+        let (key, mut version) = (RecordKey::Mark(name.into()), None);
+        while self.backend.put(&key, Record::Mark(lasts), version).await?.is_none() {
+            version = self.backend.get(&key).await?.map(|stored| stored.version);
+        }
+        Ok(())
+    }
+
+    async fn unmark(&self, name: &str) -> Result<()> {
+        let key = RecordKey::Mark(name.into());
+        while let Some(stored) = self.backend.get(&key).await? {
+            if self.backend.delete(&key, stored.version).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep_marks(&self) -> Result<()> {
+        for (key, stored) in self.backend.list(&RecordKey::Mark("".into())).await? {
+            if stored.has_run_out(&self.timing()) {
+                self.backend.delete(&key, stored.version).await?;
+                report_progress();
+            }
+        }
+        Ok(())
+    }
+}
