@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::attempt::{Attempt, ReleaseOnDrop};
+use super::fairness::Approach;
+use super::waiting::Waiting;
 use super::{Hold, Retry, release_claim};
-use crate::base::{Error, Moment, Result, jittered, sleep_until, within};
+use crate::base::{Error, Moment, Result, sleep_until};
 use crate::engine::Engine;
 use crate::store::Request;
 
@@ -46,29 +48,35 @@ pub(crate) async fn acquire(
     let mut waiter = engine.queue.join(engine.store.key(&request.name), request.is_shared);
     waiter.wait_turn(&engine, wait).await?;
     waiter.report_asking();
-    if let Some(end) = engine.fairness.pause_before(&waiter.key, timing.hand_over) {
+    let approach = engine.fairness.approach(&waiter.key, timing.hand_over, engine.store.has_queue());
+    if let Approach::LeaveFreeUntil(end) = approach {
         sleep_until(end.min(timeout_ends)).await;
     }
 
     let mut guard = ReleaseOnDrop::new(Attempt::new(engine.clone(), waiter, name, &request));
-    let attempt = guard.get();
-    let (began, deadline) = (Moment::now(), wait.deadline);
+    let (attempt, deadline, mut waiting) = (guard.get(), wait.deadline, None);
+    if matches!(approach, Approach::JoinLine) && request.will_wait {
+        Box::pin(waiting.insert(Waiting::new(&engine, &request, deadline, true)).follow_line(attempt)).await;
+    }
     let sent = loop {
         if let Some(sent) = ask(attempt, &request, wait).await? {
             break sent;
         }
-        let busy = Error::held_by(attempt.claim.rival());
-        let is_giving_up = deadline.has_passed();
+        let (busy, is_giving_up) = (Error::held_by(attempt.claim.rival()), deadline.has_passed());
         attempt.waiter.report_rival(&busy, is_giving_up);
         engine.fairness.saw_rival(&attempt.waiter.key);
-        wait.is_first = false;
+        (wait.is_first, attempt.had_rivals) = (false, true);
         if is_giving_up {
             return Err(busy);
         }
-        // A lock that has been taken for long is likely to stay so.
-        let gap = jittered((began.elapsed() / 4).clamp(timing.poll.0, timing.poll.1));
-        within(deadline.min(Moment::now() + gap), attempt.claim.wait(deadline.remaining())).await;
+        Box::pin(
+            waiting.get_or_insert_with(|| Waiting::new(&engine, &request, deadline, false)).pause(attempt),
+        )
+        .await;
     };
+    if let Some(mut waiting) = waiting {
+        waiting.end();
+    }
     attempt.count_as_held()?;
     attempt.waiter.report_granted();
 

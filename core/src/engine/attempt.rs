@@ -21,6 +21,7 @@ pub(super) struct Attempt {
     pub name: Arc<str>,
     pub ttl: Duration,
     is_instance_id: bool,
+    pub had_rivals: bool,
     /// When it began to count towards `max_held`.
     granted: Option<Moment>,
     /// Kept by a grant beyond `max_held` until it has been given back.
@@ -31,7 +32,17 @@ impl Attempt {
     pub fn new(engine: Arc<Engine>, waiter: Waiter, name: Arc<str>, request: &Request) -> Attempt {
         let claim = engine.store.clone().claim(request);
         let Request { ttl, is_instance_id, .. } = *request;
-        Attempt { engine, claim, waiter, name, ttl, is_instance_id, granted: None, permit: None }
+        Attempt {
+            engine,
+            claim,
+            waiter,
+            name,
+            ttl,
+            is_instance_id,
+            had_rivals: false,
+            granted: None,
+            permit: None,
+        }
     }
 
     pub fn count_as_held(&mut self) -> Result<()> {
@@ -83,7 +94,7 @@ impl Attempt {
             retry.pause(Moment::NEVER).await;
         };
         if let Some(granted) = self.granted {
-            engine.fairness.released(&self.waiter.key, granted, engine.timing.hand_over);
+            engine.fairness.released(&self.waiter.key, granted, engine.timing.hand_over, self.had_rivals);
         }
         released
     }

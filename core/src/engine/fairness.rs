@@ -1,4 +1,4 @@
-//! Notices a client that keeps re-acquiring one lock, so that it can pause and let other processes in.
+//! Notices a client that keeps re-acquiring one lock, so that it can let other processes in.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
@@ -11,14 +11,25 @@ use crate::store::Key;
 /// each pause vacates it.
 const SLOTS: usize = 512;
 const SHORTEST_RUN: Duration = Duration::from_secs(1);
-/// Pauses take at most this fraction of the time.
+/// Where no rival has been seen, pauses take at most this fraction of the time.
 const RUN_PER_PAUSE: u32 = 10;
 
+/// Grants to this client, with no rival seen between them.
 #[derive(Clone, Copy)]
 struct Run {
     key_hash: u64,
     began: Moment,
     released: Moment,
+    /// It had to wait for the first of them.
+    had_rivals: bool,
+}
+
+/// How to begin an acquisition.
+pub(super) enum Approach {
+    Ask,
+    /// Others are probably waiting, and go first.
+    JoinLine,
+    LeaveFreeUntil(Moment),
 }
 
 #[derive(Default)]
@@ -28,15 +39,22 @@ pub(crate) struct Fairness {
 }
 
 impl Fairness {
-    /// Called before a first attempt. Gives the moment until which the lock should be left free, if any.
-    pub fn pause_before(&self, key: &Key, hand_over: Duration) -> Option<Moment> {
+    /// On a store without a queue, those who poll get a turn only from a pause. So it comes sooner if there are some.
+    pub(super) fn approach(&self, key: &Key, hand_over: Duration, has_queue: bool) -> Approach {
         let now = Moment::now();
         self.with_slot(key, |slot, key_hash| {
-            let run = slot.as_mut().filter(|run| run.key_hash == key_hash)?;
-            let free_enough = run.released + hand_over;
-            let too_long = now.since(run.began) > SHORTEST_RUN.max(hand_over * RUN_PER_PAUSE);
-            (now >= free_enough || too_long).then(|| *slot = None)?;
-            (now < free_enough).then_some(free_enough)
+            let Some(run) = slot.filter(|run| run.key_hash == key_hash) else { return Approach::Ask };
+            let (lasted, free_enough) = (now.since(run.began), run.released + hand_over);
+            if run.had_rivals && now.since(run.released) < SHORTEST_RUN && has_queue {
+                return Approach::JoinLine;
+            }
+            let longest =
+                if run.had_rivals { hand_over } else { SHORTEST_RUN.max(hand_over * RUN_PER_PAUSE) };
+            if now < free_enough && lasted <= longest {
+                return Approach::Ask;
+            }
+            *slot = None;
+            if now < free_enough { Approach::LeaveFreeUntil(free_enough) } else { Approach::Ask }
         })
     }
 
@@ -45,13 +63,17 @@ impl Fairness {
         self.with_slot(key, |slot, key_hash| slot.take_if(|run| run.key_hash == key_hash));
     }
 
-    pub fn released(&self, key: &Key, granted: Moment, hand_over: Duration) {
+    /// Rivals that have not been seen for a while have gone.
+    pub fn released(&self, key: &Key, granted: Moment, hand_over: Duration, had_rivals: bool) {
         let released = Moment::now();
         self.with_slot(key, |slot, key_hash| match slot {
-            Some(run) if run.key_hash == key_hash => run.released = released,
+            Some(run) if run.key_hash == key_hash && !had_rivals => {
+                (run.released, run.had_rivals) =
+                    (released, run.had_rivals && released.since(run.began) <= hand_over * 2)
+            }
             // A live run keeps its slot, or two busy names would wipe out each other's for ever.
-            Some(run) if released.since(run.released) < hand_over => {}
-            _ => *slot = Some(Run { key_hash, began: granted, released }),
+            Some(run) if run.key_hash != key_hash && released.since(run.released) < hand_over => {}
+            _ => *slot = Some(Run { key_hash, began: granted, released, had_rivals }),
         });
     }
 

@@ -10,10 +10,12 @@ mod fence;
 mod hold;
 mod long_call;
 mod queue;
+mod resting;
 mod retry;
 mod schedule;
 mod sweep;
 mod validity;
+mod waiting;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -26,9 +28,11 @@ pub(crate) use self::attempt::release_claim;
 use self::fairness::Fairness;
 pub(crate) use self::hold::Hold;
 use self::queue::Queue;
+use self::resting::Resters;
 pub(crate) use self::retry::{Retry, retrying};
 use self::schedule::Schedule;
 pub(crate) use self::validity::Loss;
+use self::waiting::MOST_ACTIVE;
 use crate::base::{Error, Moment, Result, locked, until, within};
 use crate::config::RELEASE_WAIT;
 use crate::runtime::{Process, with_room};
@@ -48,6 +52,11 @@ pub(crate) struct Engine {
     pub timing: Timing,
     pub queue: Arc<Queue>,
     fairness: Fairness,
+    /// How many names it waits for.
+    waiting: AtomicUsize,
+    /// Limits its places in the store's lines.
+    places: Arc<Semaphore>,
+    resters: Mutex<Resters>,
     pub held: AtomicUsize,
     /// Those of them that are not instance ids, and so will end by themselves.
     blocks: AtomicUsize,
@@ -71,6 +80,9 @@ impl Engine {
             store,
             queue: Arc::default(),
             fairness: Fairness::default(),
+            waiting: AtomicUsize::new(0),
+            places: Arc::new(Semaphore::new(MOST_ACTIVE)),
+            resters: Mutex::default(),
             held: AtomicUsize::new(0),
             blocks: AtomicUsize::new(0),
             next_sweep: Mutex::new(Moment::now()),
@@ -147,7 +159,9 @@ impl Engine {
         holds.iter().filter(|hold| Arc::ptr_eq(&hold.engine, &self)).for_each(|hold| hold.lose(Loss::Closed));
         drop(holds);
         let deadline = Moment::now() + RELEASE_WAIT;
-        while !self.queue.is_empty() && !deadline.has_passed() {
+        while (!self.queue.is_empty() || self.places.available_permits() < MOST_ACTIVE)
+            && !deadline.has_passed()
+        {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         within(deadline, self.store.close()).await;

@@ -8,6 +8,7 @@
 //!   gives the cause and the remedy; the lock's name and the store's URL are added for it.
 
 mod finding;
+mod line;
 mod loss;
 mod marks;
 mod progress;
@@ -22,6 +23,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::finding::{Finding, Verdict};
+pub(crate) use self::line::Line;
 pub(crate) use self::loss::{LossListener, LossNotifier, Probe};
 pub(crate) use self::marks::Marks;
 pub(crate) use self::progress::{count_progress, report_progress};
@@ -52,6 +54,8 @@ pub(crate) struct Timing {
     pub has_shares: bool,
     /// Whether all who share these locks sort keys alike, so that `lock_all` may wait while it holds.
     pub has_one_order: bool,
+    /// Whether [`Claim::notice`] misses nothing, so that a waiter who rests need not be polled for.
+    pub notices_suffice: bool,
     /// The longest gap between renewals. It is shortened to under a third of `ttl`.
     pub renew_every: Duration,
     /// The shortest and longest gap between a waiter's attempts. [`Claim::wait`] can cut a gap short.
@@ -69,6 +73,7 @@ impl Default for Timing {
             has_leases: false,
             has_shares: false,
             has_one_order: true,
+            notices_suffice: false,
             renew_every: Duration::MAX,
             poll: (Duration::from_millis(10), Duration::from_millis(100)),
             hand_over: Duration::from_millis(120),
@@ -123,6 +128,16 @@ pub(crate) trait Store: Inspect + Marks + std::any::Any + Send + Sync {
 
     /// A new attempt to own a lock, distinct from every other. No I/O.
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim>;
+
+    /// A place in the line for the lock `name`, where the store keeps lines. No I/O.
+    fn line(self: Arc<Self>, _name: &Arc<str>) -> Option<Box<dyn Line>> {
+        None
+    }
+
+    /// Whether waiters are served in order, by [`Store::line`] or by the server itself.
+    fn has_queue(&self) -> bool {
+        false
+    }
 
     /// A durable number below 2^63, greater than any whose drawing had finished before this call began.
     /// If the counter can be raised, the number is also greater than `above`.
@@ -196,6 +211,19 @@ pub(crate) trait Claim: std::any::Any + Send {
     /// After a busy attempt, returns once another is worth making. It may queue for the lock on the server,
     /// for `limit` at most, and stay queued when its future is dropped.
     async fn wait(&mut self, _limit: Duration) {
+        std::future::pending().await
+    }
+
+    /// Says that the next attempt will probably find the lock taken, and not for long.
+    fn expect_rival(&mut self) {}
+
+    /// After a busy attempt: false for a writer that has to keep asking, to keep readers out.
+    fn can_rest(&self) -> bool {
+        true
+    }
+
+    /// [`Claim::wait`] for a waiter who rests, so it must cost nothing meanwhile. True if the lock has been freed.
+    async fn notice(&mut self) -> bool {
         std::future::pending().await
     }
 

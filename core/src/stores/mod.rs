@@ -26,7 +26,8 @@ use crate::store::Target;
 const SHORTEST_SECRET: usize = 4;
 
 /// The options that can lead to other locks at the same address.
-const PLACES: &[&str] = &["db", "hostaddr", "layout", "options", "search_path", "service", "table"];
+const PLACES: &[&str] =
+    &["db", "hostaddr", "layout", "master_name", "options", "search_path", "service", "table"];
 
 /// Checks a URL in full, without any I/O.
 pub(crate) fn target(text: &str) -> Result<Target> {
@@ -34,10 +35,13 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     if text.is_empty() {
         return Err(Error::config("the URL is empty; give one such as postgres://user@host/db, or local://"));
     }
+    // Some stores' own tools write an address that is not quite a URL.
+    let special = None;
     #[cfg(feature = "azure")]
-    let mut url = azure::as_url(text).unwrap_or_else(|| StoreUrl::parse(text))?;
-    #[cfg(not(feature = "azure"))]
-    let mut url = StoreUrl::parse(text)?;
+    let special = special.or_else(|| azure::as_url(text));
+    #[cfg(feature = "redis")]
+    let special = special.or_else(|| redis::as_url(text));
+    let mut url = special.unwrap_or_else(|| StoreUrl::parse(text))?;
 
     macro_rules! store {
         ($feature:literal, $configure:path) => {{
@@ -58,6 +62,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     let (open, settings, kind, options) = match scheme
         .trim_start_matches("prometheus_")
         .trim_start_matches("pdo-")
+        .trim_end_matches("-sentinel")
     {
         "file" | "local" => store!("file", file::configure),
         "azure" => store!("azure", azure::configure),

@@ -149,6 +149,15 @@ impl<B: Backend> Claim for CasClaim<B> {
         }
     }
 
+    fn can_rest(&self) -> bool {
+        self.behind_readers.is_none()
+    }
+
+    async fn notice(&mut self) -> bool {
+        self.wait(Duration::MAX).await;
+        false
+    }
+
     fn on_loss(&mut self, notifier: LossNotifier) {
         let RecordKey::Lock(name) = &self.key else { return };
         self.watching = self.store.backend.on_loss(name, &self.record.token, notifier);

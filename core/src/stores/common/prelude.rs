@@ -8,6 +8,6 @@ pub(crate) use async_trait::async_trait;
 pub(crate) use crate::base::{Error, Moment, Result, locked, log, sleep_until, within};
 pub(crate) use crate::config::{Host, Settings, StoreUrl};
 pub(crate) use crate::store::{
-    Claim, Finding, Holder, HolderRecord, Inspect, Key, LateGrant, LossNotifier, Marks, Opener, Released,
-    Request, Store, Timing,
+    Claim, Finding, Holder, HolderRecord, Inspect, Key, LateGrant, Line, LossNotifier, Marks, Opener,
+    Released, Request, Store, Timing,
 };

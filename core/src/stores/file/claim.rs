@@ -158,6 +158,10 @@ impl Claim for FileClaim {
         tokio::time::sleep(Duration::from_nanos(1)).await;
     }
 
+    fn can_rest(&self) -> bool {
+        !self.lock.is_announced.load(Relaxed)
+    }
+
     fn probe(&self) -> Option<Arc<dyn Probe>> {
         Some(self.lock.clone())
     }

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::{create_folder, os};
+use super::{folders, os};
 use crate::stores::common::fence_after;
 
 pub(super) const FOLDER: &str = ".fence";
@@ -17,7 +17,7 @@ pub(super) fn draw(locks: &Path, above: u64) -> io::Result<u64> {
     let folder = locks.join(FOLDER);
     for _ in 0..ROUNDS {
         let Some(last) = read(&folder)? else {
-            create_folder(locks, &folder, "0")?;
+            folders::create(locks, &folder, "0").and_then(|()| os::sync_folder(locks))?;
             continue;
         };
         // Following the clock keeps tokens rising even when the folder is wiped, as /run is at boot.

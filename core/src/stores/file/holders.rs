@@ -58,6 +58,11 @@ impl Inspect for FileStore {
         self.chores.run(move || holders_of(&path)).await
     }
 
+    async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {
+        let paths: Vec<_> = names.iter().map(|name| self.folder.lock_path(name)).collect();
+        self.chores.run(move || Ok(paths.iter().map(|path| LockFile::has_writer(path)).collect())).await
+    }
+
     async fn holders(&self, _prefix: &str) -> Result<Vec<Holder>> {
         let folder = self.folder.path.clone();
         let files = self.chores.run(move || unless_missing(&folder, lock_files(&folder))).await?;

@@ -4,9 +4,10 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{FileStore, create_folder, format, io_error, os};
+use super::folders::{add_file, create, entries, is_folder};
+use super::{FileStore, format, io_error, os};
 use crate::store::{report_progress, unix_time};
 use crate::stores::common::prelude::*;
 
@@ -17,19 +18,6 @@ fn now_ms() -> u64 {
     unix_time().as_millis() as u64
 }
 
-/// What is in `folder`. A link is not followed.
-fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let listing = fs::symlink_metadata(folder).and_then(|found| match found.is_dir() {
-        true => fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect(),
-        false => Err(io::Error::other("this is not a folder")),
-    });
-    listing.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(cause) })
-}
-
-fn is_folder(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
-}
-
 fn end_of(mark: &Path) -> Option<u64> {
     mark.file_name()?.to_str()?.parse().ok()
 }
@@ -37,8 +25,7 @@ fn end_of(mark: &Path) -> Option<u64> {
 /// Removes the marks in `folder` that end by `time_ms`, and the folder if that leaves it empty.
 fn remove(folder: &Path, time_ms: u64) -> io::Result<()> {
     for mark in entries(folder)?.iter().filter(|mark| end_of(mark).is_some_and(|end| end <= time_ms)) {
-        fs::remove_file(mark)
-            .or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })?;
+        fs::remove_file(mark).or_else(unless_gone)?;
     }
     drop(fs::remove_dir(folder));
     Ok(())
@@ -48,20 +35,15 @@ fn write(locks: &Path, folder: &Path, end_ms: u64) -> io::Result<()> {
     // The folder for all marks has a file of its own, so that it is never replaced.
     let all = locks.join(FOLDER);
     if !is_folder(&all) {
-        create_folder(locks, &all, ".keep")?;
+        create(locks, &all, ".keep").and_then(|()| os::sync_folder(locks))?;
     }
-    let name = end_ms.to_string();
-    // A sweep may remove the folder at any moment.
-    loop {
-        if !is_folder(folder) {
-            create_folder(locks, folder, &name)?;
-        }
-        match fs::File::create_new(folder.join(&name)) {
-            Err(swept) if swept.kind() == ErrorKind::NotFound => {}
-            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(cause),
-            _ => return os::sync_folder(folder),
-        }
-    }
+    add_file(locks, &folder.join(end_ms.to_string()))?;
+    // A mark that lasts no time may be swept at once.
+    os::sync_folder(folder).or_else(unless_gone).and_then(|()| os::sync_folder(&all))
+}
+
+fn unless_gone(cause: io::Error) -> io::Result<()> {
+    if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) }
 }
 
 impl FileStore {

@@ -7,8 +7,10 @@ mod claim;
 #[cfg(unix)]
 mod descriptors;
 mod fence;
+mod folders;
 mod format;
 mod holders;
+mod line;
 mod marks;
 mod options;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -26,8 +28,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
 use self::claim::FileClaim;
+use self::line::FileLine;
 use self::worker::Worker;
-use crate::store::unique_token;
 use crate::stores::common::prelude::*;
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
@@ -91,22 +93,6 @@ enum Rival {
     Readers,
 }
 
-/// Makes `folder`, with one empty `file` and the permissions of `locks`, unless a rival is first. It appears whole.
-fn create_folder(locks: &Path, folder: &Path, file: &str) -> io::Result<()> {
-    let draft = locks.join(format!(".new-{}", unique_token()));
-    fs::create_dir(&draft)?;
-    let placed = fs::File::create_new(draft.join(file))
-        .and_then(|_| os::share_folder_like(&draft, locks))
-        .and_then(|()| fs::rename(&draft, folder));
-    match placed {
-        Ok(()) => os::sync_folder(folder.parent().unwrap_or(locks)),
-        Err(cause) => {
-            let is_there = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir());
-            fs::remove_dir_all(&draft).and(if is_there { Ok(()) } else { Err(cause) })
-        }
-    }
-}
-
 fn io_error(path: &Path, cause: io::Error) -> Error {
     match cause.kind() {
         ErrorKind::Interrupted => Error::unreachable(format!("{path:?}: {cause}")),
@@ -134,6 +120,14 @@ impl Store for FileStore {
 
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
         Box::new(FileClaim::new(self, request))
+    }
+
+    fn line(self: Arc<Self>, name: &Arc<str>) -> Option<Box<dyn Line>> {
+        Some(Box::new(FileLine::new(self, name)))
+    }
+
+    fn has_queue(&self) -> bool {
+        true
     }
 
     async fn draw_fence(&self, above: u64) -> Result<u64> {

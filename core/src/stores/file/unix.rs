@@ -151,6 +151,12 @@ impl LockFile {
         Released::Freed
     }
 
+    /// False if in doubt.
+    pub fn has_writer(path: &Path) -> bool {
+        let file = CloseOnFork::open(&options(false), path);
+        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// The writer's record, or those of the readers.
     pub fn read_records(path: &Path) -> io::Result<Vec<Vec<u8>>> {
         let file = CloseOnFork::open(&options(false), path).map_err(name_symlink)?;

@@ -120,6 +120,10 @@ impl LockFile {
         Released::Freed
     }
 
+    pub fn has_writer(path: &Path) -> bool {
+        open_as_reader(path).is_err_and(|held| held.raw_os_error() == Some(ERROR_SHARING_VIOLATION))
+    }
+
     pub fn read_records(path: &Path) -> io::Result<Vec<Vec<u8>>> {
         let open = |sharing| open(File::options().read(true).share_mode(sharing), path);
         let mut content = Vec::new();

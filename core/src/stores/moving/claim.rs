@@ -187,6 +187,18 @@ impl Claim for MovingClaim {
         self.parts[0].claim.wait(limit).await;
     }
 
+    fn can_rest(&self) -> bool {
+        self.parts.iter().all(|part| part.claim.can_rest())
+    }
+
+    async fn notice(&mut self) -> bool {
+        if self.parts[0].has_asked {
+            self.parts[0].claim.notice().await
+        } else {
+            std::future::pending().await
+        }
+    }
+
     fn ttl(&self) -> Option<Duration> {
         self.parts.iter().map(|part| part.claim.ttl().unwrap_or(part.request.ttl)).min()
     }

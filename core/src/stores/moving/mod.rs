@@ -133,6 +133,7 @@ impl Store for Moving {
             has_leases: old.has_leases && new.has_leases,
             has_shares: old.has_shares && new.has_shares,
             has_one_order: false,
+            notices_suffice: false,
             renew_every: old.renew_every.min(new.renew_every),
             poll: (old.poll.0.min(new.poll.0), old.poll.1.min(new.poll.1)),
             hand_over: old.hand_over.max(new.hand_over),

@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering;
 use redis::Cmd;
 
 use super::Redis;
-use super::connection::{Connection, Subscription};
+use super::connection::Subscription;
 use super::error::Reply;
 use super::format::{ACQUIRE, RELEASE, RENEW, eval, is_lock, key_of, set_if_free};
 use super::holders::StoredLock;
+use super::nodes::{Answer, Route};
 use super::readers::{self, SharedKeys, WRITER_LASTS};
 use crate::store::unique_token;
 use crate::stores::common::error::not_a_lock;
@@ -26,6 +27,8 @@ pub(super) struct RedisClaim {
     tokens: Vec<String>,
     has_asked: bool,
     has_sent_release: bool,
+    /// It knows that the lock is being handed on, so the next attempt need not find out who has it.
+    only_races: bool,
     rival: Option<Box<StoredLock>>,
     rival_expires: Moment,
     releases: Option<Box<Subscription>>,
@@ -47,6 +50,7 @@ impl RedisClaim {
             tokens: Vec::with_capacity(1),
             has_asked: false,
             has_sent_release: false,
+            only_races: false,
             rival: None,
             rival_expires: Moment::NEVER,
             releases: None,
@@ -62,13 +66,13 @@ impl RedisClaim {
     }
 
     /// Keeps later readers out. Only fairness rests on that, so the answer is not waited for.
-    fn await_readers(&mut self, connection: &Connection) {
+    fn await_readers(&mut self, route: &Route) {
         let keys = self.shared_keys.get_or_insert_with(|| Box::new(self.store.shared_keys(&self.key)));
         let (token, is_due) =
             &mut **self.awaits_readers.get_or_insert_with(|| Box::new((unique_token(), Moment::now())));
         if is_due.has_passed() {
             *is_due = Moment::now() + WRITER_LASTS / 4;
-            connection
+            route
                 .send_and_forget(keys.eval(readers::AWAIT).arg(&*token).arg(WRITER_LASTS.as_millis() as u64));
         }
     }
@@ -87,24 +91,44 @@ impl RedisClaim {
         command
     }
 
-    /// Sends `command` with a new record. Gives the time of sending and the reply.
-    async fn attempt(
-        &mut self,
-        connection: &Connection,
-        command: fn(&RedisClaim, &str) -> Cmd,
-    ) -> Result<(Moment, Reply)> {
-        let sent = Moment::now();
-        let reply = {
+    /// Sends `command` with a new record.
+    async fn attempt(&mut self, route: Route, command: fn(&RedisClaim, &str) -> Cmd) -> Result<Answer> {
+        let command = {
             let record = HolderRecord::new(&self.request);
             let json = record.to_json();
             let command = command(self, &json);
             self.tokens.push(if record.shared { json } else { record.token });
-            connection.send(&command)
+            command
         };
-        let undo = Undo { claim: self, connection };
-        let reply = reply.await?;
-        std::mem::forget(undo);
-        Ok((sent, reply))
+        let undo = || Some(self.release_of(&self.tokens[self.tokens.len() - 1..]));
+        self.store.nodes.send_on(route, &command, &undo).await
+    }
+
+    /// The last attempt has been granted, which counts once the replicas have it.
+    async fn granted(&mut self, route: &Route, sent: Moment) -> Result<Option<Moment>> {
+        self.tokens.drain(..self.tokens.len() - 1);
+        (self.releases, self.rival) = (None, None);
+        self.stop_awaiting_readers().inspect(|withdrawal| route.send_and_forget(withdrawal));
+        self.store.nodes.replicate(route).await.map(|()| Some(sent))
+    }
+
+    /// If the server refuses, polling still finds the lock free.
+    fn listen(&mut self, route: &Route) {
+        if !self.releases.as_ref().is_some_and(|releases| releases.is_open()) {
+            self.releases = Some(Box::new(route.connection.subscribe(self.store.channel_of(&self.key))));
+        }
+    }
+
+    /// True if a release was announced. One just before the listening began is missed, so then it returns at once.
+    async fn hear_release(&mut self, until: Moment) -> bool {
+        match self.releases.as_ref().filter(|releases| releases.is_open()) {
+            Some(releases) => self.only_races = within(until, releases.notice()).await.is_some(),
+            None => {
+                drop(self.store.nodes.route(&self.key).await.map(|route| self.listen(&route)));
+                return false;
+            }
+        }
+        self.only_races
     }
 
     /// A lease that this claim did not take is found by its owner.
@@ -118,19 +142,6 @@ impl RedisClaim {
     }
 }
 
-/// Releases the claim's latest attempt, unless that is answered first.
-struct Undo<'a> {
-    claim: &'a RedisClaim,
-    connection: &'a Connection,
-}
-
-impl Drop for Undo<'_> {
-    fn drop(&mut self) {
-        let tokens = &self.claim.tokens;
-        self.connection.send_and_forget(&self.claim.release_of(&tokens[tokens.len() - 1..]));
-    }
-}
-
 /// Whether a script found this claim's token. A key of another type has replaced the lock.
 fn found_own(reply: Reply) -> Result<bool> {
     if reply.is_error("WRONGTYPE") { Ok(false) } else { reply.into() }
@@ -139,21 +150,31 @@ fn found_own(reply: Reply) -> Result<bool> {
 #[async_trait]
 impl Claim for RedisClaim {
     async fn acquire(&mut self) -> Result<Option<Moment>> {
-        let is_first = !std::mem::replace(&mut self.has_asked, true) && self.tokens.is_empty();
-        let connection = self.store.connection.get().await?;
+        let is_first = !std::mem::replace(&mut self.has_asked, true);
+        let (mut route, only_races) =
+            (self.store.nodes.route(&self.key).await?, std::mem::take(&mut self.only_races));
+        if only_races {
+            self.listen(&route);
+        }
         // A plain command costs the server less than a script, but says nothing of a lock that is taken.
-        if is_first && !self.request.is_shared && !self.store.expects_rivals.load(Ordering::Relaxed) {
-            let (sent, reply) = self
-                .attempt(&connection, |claim, record| set_if_free(&claim.key, record, claim.ttl_ms()))
-                .await?;
-            let granted: Option<()> = reply.into().inspect_err(|_| self.tokens.clear())?;
+        let expects_free = is_first && !self.store.expects_rivals.load(Ordering::Relaxed);
+        let only_races = only_races && self.request.will_wait && self.awaits_readers.is_none();
+        if (expects_free || only_races) && self.tokens.is_empty() && !self.request.is_shared {
+            let answer =
+                self.attempt(route, |claim, record| set_if_free(&claim.key, record, claim.ttl_ms())).await?;
+            let granted: Option<()> = answer.reply.into().inspect_err(|_| self.tokens.clear())?;
             if granted.is_some() {
-                return Ok(Some(sent));
+                return self.granted(&answer.route, answer.sent).await;
             }
             self.tokens.clear();
+            if only_races {
+                (self.rival, self.rival_expires) = (None, Moment::NEVER);
+                return Ok(None);
+            }
+            route = answer.route;
         }
         if self.request.is_shared && !self.tokens.is_empty() {
-            connection.send_and_forget(&self.release_of(&self.tokens));
+            route.send_and_forget(&self.release_of(&self.tokens));
         }
         let script = |claim: &RedisClaim, record: &str| {
             if let Some(keys) = claim.as_reader() {
@@ -163,7 +184,7 @@ impl Claim for RedisClaim {
             command.arg(record).arg(claim.ttl_ms()).arg(&claim.tokens);
             command
         };
-        let (sent, reply) = self.attempt(&connection, script).await?;
+        let Answer { reply, route, sent } = self.attempt(route, script).await?;
         if reply.is_error("WRONGTYPE") {
             self.tokens.clear();
             self.rival_expires = Moment::NEVER;
@@ -174,10 +195,7 @@ impl Claim for RedisClaim {
         let rival: Option<(i64, Vec<u8>, String)> = reply.into().inspect_err(|_| drop(self.tokens.pop()))?;
         self.store.expects_rivals.store(rival.is_some(), Ordering::Relaxed);
         let Some((remaining_ms, value, digest)) = rival else {
-            self.tokens.drain(..self.tokens.len() - 1);
-            (self.releases, self.rival) = (None, None);
-            self.stop_awaiting_readers().inspect(|withdrawal| connection.send_and_forget(withdrawal));
-            return Ok(Some(sent));
+            return self.granted(&route, sent).await;
         };
         self.tokens.clear();
         // A key lives through its last millisecond.
@@ -187,7 +205,7 @@ impl Claim for RedisClaim {
         if !is_lock(remaining_ms, &rival.value) {
             return Err(not_a_lock("key", &self.key));
         } else if self.request.will_wait && rival.is_shared() || self.awaits_readers.is_some() {
-            self.await_readers(&connection);
+            self.await_readers(&route);
         }
         // The first reader may have left long ago, and a writer that waits is no holder.
         self.rival = (!rival.is_shared() && !rival.digest.is_empty()).then(|| Box::new(rival));
@@ -199,45 +217,49 @@ impl Claim for RedisClaim {
     }
 
     async fn wait(&mut self, _limit: Duration) {
-        if let Some(releases) = self.releases.as_ref().filter(|releases| releases.is_open()) {
-            within(self.rival_expires, releases.notice()).await;
-        } else if let Ok(connection) = self.store.connection.get().await {
-            // The lock may have been released just before this, so another attempt follows at once.
-            // If the server refuses the subscription, polling still finds the lock free.
-            self.releases = Some(Box::new(connection.subscribe(self.store.channel_of(&self.key))));
-        }
+        self.hear_release(self.rival_expires).await;
+    }
+
+    fn expect_rival(&mut self) {
+        self.only_races = self.releases.is_none();
+    }
+
+    fn can_rest(&self) -> bool {
+        self.awaits_readers.is_none()
+    }
+
+    async fn notice(&mut self) -> bool {
+        self.hear_release(Moment::NEVER).await
     }
 
     async fn renew(&mut self) -> Result<Option<Moment>> {
         self.adopt_lease().await?;
-        let Some(token) = self.tokens.last() else { return Ok(None) };
-        let connection = match self.store.connection.get().await {
-            // After a failover, the new primary may never have heard of this lock.
-            Err(_) if self.request.owner.is_none() && self.store.connection.connector().refused_replica() => {
-                return Ok(None);
-            }
-            connection => connection?,
-        };
-        let sent = Moment::now();
+        let (Some(token), nodes) = (self.tokens.last(), &self.store.nodes) else { return Ok(None) };
         let mut renewal =
             self.as_reader().map_or_else(|| eval(RENEW, &self.key), |keys| keys.eval(readers::RENEW));
-        let reply = connection.send(renewal.arg(token).arg(self.ttl_ms()));
-        Ok(found_own(reply.await?)?.then_some(sent))
+        let Answer { reply, route, sent } =
+            match nodes.send(&self.key, renewal.arg(token).arg(self.ttl_ms())).await {
+                // After a failover, the new primary may never have heard of this lock.
+                Err(_) if self.request.owner.is_none() && nodes.entry.connector().refused_replica() => {
+                    return Ok(None);
+                }
+                answer => answer?,
+            };
+        if found_own(reply)? { nodes.replicate(&route).await.map(|()| Some(sent)) } else { Ok(None) }
     }
 
     async fn release(&mut self) -> Result<Released> {
         self.releases = None;
         if let Some(withdrawal) = self.stop_awaiting_readers() {
-            self.store.connection.get().await?.send(&withdrawal).await?;
+            self.store.nodes.send(&self.key, &withdrawal).await?;
         }
         self.adopt_lease().await?;
         if self.tokens.is_empty() {
             return Ok(Released::NotHeld);
         }
-        let connection = self.store.connection.get().await?;
+        let route = self.store.nodes.route(&self.key).await?;
         let may_be_freed = std::mem::replace(&mut self.has_sent_release, true);
-        let reply = connection.send(&self.release_of(&self.tokens));
-        let reply = reply.await?;
+        let reply = self.store.nodes.send_on(route, &self.release_of(&self.tokens), &|| None).await?.reply;
         self.has_sent_release = may_be_freed;
         Ok(if found_own(reply)? || may_be_freed { Released::Freed } else { Released::NotHeld })
     }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::FutureExt;
@@ -16,17 +16,27 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
 
 use super::error::{Reply, text_of};
+use super::options::Address;
+use super::replicas::LastWait;
 use crate::stores::common::error::connection_broke;
 use crate::stores::common::prelude::*;
 
 /// What a burst of commands may leave allocated.
 const KEPT_CAPACITY: usize = 256 * 1024;
+/// How long a replaced connection stays open, so that its abandoned acquires can be followed by releases.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct Connection {
     shared: Arc<Shared>,
     task: AbortHandle,
     /// How long a reply may take before the connection counts as silent.
     pub silence_limit: Duration,
+    pub address: Address,
+    pub is_cluster: bool,
+    pub may_evict: bool,
+    pub last_wait: LastWait,
+    /// What it is called in lines, once it has joined one.
+    pub waiter_id: OnceLock<String>,
 }
 
 struct Shared {
@@ -43,14 +53,16 @@ struct State {
     written: usize,
     /// One per unanswered command, in order.
     callers: VecDeque<Option<oneshot::Sender<Result<Value>>>>,
+    answered: u64,
     /// When the server was last heard from, while a reply is due.
     quiet_since: Option<Moment>,
+    /// By channel, or by the message that they wait for.
     listeners: HashMap<Vec<u8>, Arc<Notify>>,
     error: Option<Error>,
 }
 
 impl Connection {
-    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Connection {
+    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static, address: &Address) -> Connection {
         let (reader, writer) = tokio::io::split(stream);
         let state = State {
             writer: Box::pin(writer),
@@ -58,6 +70,7 @@ impl Connection {
             unwritten: Vec::new(),
             written: 0,
             callers: VecDeque::new(),
+            answered: 0,
             quiet_since: None,
             listeners: HashMap::new(),
             error: None,
@@ -65,16 +78,37 @@ impl Connection {
         let shared =
             Arc::new(Shared { state: Mutex::new(state), activity: Notify::new(), ended: Notify::new() });
         let task = tokio::spawn(shared.clone().serve(reader)).abort_handle();
-        Connection { shared, task, silence_limit: Duration::MAX }
+        Connection {
+            shared,
+            task,
+            silence_limit: Duration::MAX,
+            address: address.clone(),
+            is_cluster: false,
+            may_evict: false,
+            last_wait: LastWait::default(),
+            waiter_id: OnceLock::new(),
+        }
     }
 
     /// Sends `command` now. The outer error means that no reply came, and so that its effect is unknown.
     pub fn send(&self, command: &Cmd) -> impl Future<Output = Result<Reply>> + Send + use<> {
+        self.send_after(None, command)
+    }
+
+    /// [`Connection::send`] straight after `first`, whose reply is ignored.
+    pub fn send_after(
+        &self,
+        first: Option<&Cmd>,
+        command: &Cmd,
+    ) -> impl Future<Output = Result<Reply>> + Send + use<> {
         let (caller, reply) = oneshot::channel();
         let mut state = locked(&self.shared.state);
         match &state.error {
             Some(error) => drop(caller.send(Err(error.clone()))),
-            None => self.shared.enqueue(&mut state, command, Some(caller)),
+            None => {
+                first.inspect(|first| self.shared.enqueue(&mut state, first, None));
+                self.shared.enqueue(&mut state, command, Some(caller));
+            }
         }
         reply.map(|reply| reply.unwrap_or_else(|_| Err(Error::no_answer())).map(Reply))
     }
@@ -85,15 +119,41 @@ impl Connection {
 
     /// Sends `command` after all earlier ones, even on a retired connection, and ignores the reply.
     pub fn send_and_forget(&self, command: &Cmd) {
-        self.shared.enqueue(&mut locked(&self.shared.state), command, None);
+        self.forget_after(None, command);
     }
 
-    /// Listens to `channel`, which nobody else here may, from before any later command runs.
+    pub fn forget_after(&self, first: Option<&Cmd>, command: &Cmd) {
+        let mut state = locked(&self.shared.state);
+        first.into_iter().chain([command]).for_each(|command| self.shared.enqueue(&mut state, command, None));
+    }
+
+    /// Listens to `channel` for good, from before any later command runs.
+    pub fn listen(&self, channel: &str, notice: Option<Arc<Notify>>) {
+        locked(&self.shared.state).listeners.extend(notice.map(|notice| (channel.into(), notice)));
+        self.send_and_forget(redis::cmd("SUBSCRIBE").arg(channel));
+    }
+
+    /// Listens to `channel`, which nobody else here may.
     pub fn subscribe(self: &Arc<Self>, channel: String) -> Subscription {
         let notice = Arc::new(Notify::new());
-        locked(&self.shared.state).listeners.insert(channel.clone().into(), notice.clone());
-        self.send_and_forget(redis::cmd("SUBSCRIBE").arg(&channel));
-        Subscription { connection: self.clone(), channel, notice }
+        self.listen(&channel, Some(notice.clone()));
+        Subscription { connection: self.clone(), subject: channel, is_channel: true, notice }
+    }
+
+    /// Waits for `message` on a channel that is already listened to.
+    pub fn expect(self: &Arc<Self>, message: String) -> Subscription {
+        let notice = Arc::new(Notify::new());
+        locked(&self.shared.state).listeners.insert(message.clone().into(), notice.clone());
+        Subscription { connection: self.clone(), subject: message, is_channel: false, notice }
+    }
+
+    pub fn commands_answered(&self) -> u64 {
+        locked(&self.shared.state).answered
+    }
+
+    pub fn commands_sent(&self) -> u64 {
+        let state = locked(&self.shared.state);
+        state.answered + state.callers.len() as u64
     }
 
     pub fn is_open(&self) -> bool {
@@ -118,6 +178,13 @@ impl Connection {
     /// Fails every caller, now and later. The socket stays open until the connection is dropped.
     pub fn retire(&self, error: Error) {
         self.shared.retire(error);
+    }
+
+    /// [`Connection::retire`] for one that has been replaced.
+    pub fn abandon(self: &Arc<Self>, error: Error) {
+        self.retire(error);
+        let connection = self.clone();
+        tokio::spawn(sleep_until(Moment::now() + LINGER).map(|()| drop(connection)));
     }
 }
 
@@ -173,8 +240,8 @@ impl Shared {
         let mut state = locked(&self.state);
         match &value {
             Value::Push { kind: PushKind::Message, data } => {
-                if let Some(Value::BulkString(channel)) = data.first()
-                    && let Some(notice) = state.listeners.get(channel)
+                if let [Value::BulkString(channel), Value::BulkString(message)] = &data[..]
+                    && let Some(notice) = state.listeners.get(channel).or(state.listeners.get(message))
                 {
                     notice.notify_one();
                 }
@@ -195,6 +262,7 @@ impl Shared {
             // A server that turns a client away says why without being asked.
             return Reply(value).into::<Value>().and(Err(connection_broke("a reply to nothing")));
         };
+        state.answered += 1;
         state.quiet_since = (!state.callers.is_empty()).then(Moment::now);
         drop(state);
         if let Some(caller) = caller {
@@ -232,8 +300,9 @@ impl State {
 
 /// Dropping it stops listening.
 pub(super) struct Subscription {
-    connection: Arc<Connection>,
-    channel: String,
+    pub connection: Arc<Connection>,
+    subject: String,
+    is_channel: bool,
     notice: Arc<Notify>,
 }
 
@@ -250,7 +319,18 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        locked(&self.connection.shared.state).listeners.remove(self.channel.as_bytes());
-        self.connection.send_and_forget(redis::cmd("UNSUBSCRIBE").arg(&self.channel));
+        let mut state = locked(&self.connection.shared.state);
+        // The next waiter for the same lock may have taken its place already.
+        if state
+            .listeners
+            .get(self.subject.as_bytes())
+            .is_some_and(|notice| Arc::ptr_eq(notice, &self.notice))
+        {
+            state.listeners.remove(self.subject.as_bytes());
+            drop(state);
+            if self.is_channel {
+                self.connection.send_and_forget(redis::cmd("UNSUBSCRIBE").arg(&self.subject));
+            }
+        }
     }
 }

@@ -5,8 +5,17 @@ use redis::{FromRedisValue, ServerError, Value};
 use crate::base::{Error, Result};
 
 /// Errors of a server that is starting, failing over or overloaded.
-const TRANSIENT: [&str; 6] =
-    ["LOADING", "BUSY", "TRYAGAIN", "MASTERDOWN", "NOREPLICAS", "max number of clients"];
+const TRANSIENT: [&str; 9] = [
+    "LOADING",
+    "BUSY",
+    "TRYAGAIN",
+    "MASTERDOWN",
+    "NOREPLICAS",
+    "max number of clients",
+    "CLUSTERDOWN",
+    "UNBLOCKED",
+    "with replica instances",
+];
 
 /// How the versions of the server say that an ACL forbids a command or key, in a script or outside one.
 const DENIED: [&str; 3] = ["NOPERM", "ACL failure", "The user executing the script can't"];
@@ -21,6 +30,13 @@ pub(super) struct Reply(pub Value);
 impl Reply {
     pub fn is_error(&self, containing: &str) -> bool {
         matches!(&self.0, Value::ServerError(error) if text_of(error).contains(containing))
+    }
+
+    /// Where a Cluster sends the command: whether that is for this once, and the host and port.
+    pub fn redirection(&self) -> Option<(bool, &str, u16)> {
+        let Value::ServerError(error) = &self.0 else { return None };
+        let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
+        matches!(error.code(), "ASK" | "MOVED").then_some((error.code() == "ASK", host, port.parse().ok()?))
     }
 
     pub fn into<T: FromRedisValue>(self) -> Result<T> {

@@ -82,14 +82,27 @@ pub(super) fn mark_of(name: &str) -> String {
     format!("{name}\0once")
 }
 
+pub(super) fn line_of(key: &str) -> String {
+    beside(key, "line")
+}
+
+const POLYNOMIAL: u16 = 0x1021;
+
+/// CRC-16/XMODEM, going on from `start`.
+fn crc(start: u16, text: &str) -> u16 {
+    let shift = |crc: u16, _| (crc << 1) ^ if crc >> 15 == 1 { POLYNOMIAL } else { 0 };
+    text.bytes().fold(start, |crc, byte| (0..8).fold(crc ^ u16::from(byte) << 8, shift))
+}
+
+/// A key's Cluster slot. Only its first `{tag}` counts, if that is not empty.
+pub(super) fn slot_of(key: &str) -> u16 {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    crc(0, tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16384
+}
+
 /// Another key for `key`'s `purpose`. It ends in what puts it into the same Cluster slot.
 pub(super) fn beside(key: &str, purpose: &str) -> String {
-    const POLYNOMIAL: u16 = 0x1021;
-    let shift = |crc: u16, _| (crc << 1) ^ if crc >> 15 == 1 { POLYNOMIAL } else { 0 };
     let unshift = |crc: u16, _| if crc & 1 == 1 { (crc ^ POLYNOMIAL) >> 1 | 1 << 15 } else { crc >> 1 };
-    let crc = |start, text: &str| {
-        text.bytes().fold(start, |crc, byte| (0..8).fold(crc ^ u16::from(byte) << 8, shift))
-    };
     // Two last bytes can give any checksum. A number before them is raised until they are letters or digits.
     let (of_key, mut number) = (crc(0, key), 0);
     let wanted = (0..16).fold(of_key, unshift);
@@ -186,6 +199,16 @@ mod tests {
     fn the_keys_beside_a_lock_are_frozen() {
         assert_eq!(beside("invoice:42", "readers"), "invoice:42\0readers:17OU");
         assert_eq!(mark_of("invoice:42"), "invoice:42\0once");
+    }
+
+    #[test]
+    fn a_key_and_those_beside_it_have_the_slot_that_the_server_gives() {
+        for (key, slot) in [(FENCE_KEY, 11616), ("123456789", 12739), ("a{123456789}}b", 12739)] {
+            assert_eq!(slot_of(key), slot);
+        }
+        for key in ["invoice:42", "{", "a{}b{c}", "}{", "a{b}", "é🔒"] {
+            assert_eq!(slot_of(&beside(key, "line")), slot_of(key), "{key}");
+        }
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! Finding holders, and breaking their locks.
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use super::Redis;
 use super::connection::Connection;
 use super::format::{
-    BREAK, READ, SHEDLOCK_START, eval, is_lock, is_redis_py_token, is_symfony_set, key_of, shedlock_host,
+    BREAK, READ, SHEDLOCK_START, eval, is_lock, is_redis_py_token, is_symfony_set, key_of, line_of,
+    shedlock_host,
 };
 use super::readers::{LEAVE, LIST};
 use crate::store::{SHARED_END, report_progress};
@@ -45,7 +46,7 @@ impl StoredLock {
 
 impl Redis {
     pub(super) async fn read_lock(&self, key: &str) -> Result<Option<StoredLock>> {
-        let reply = self.connection.get().await?.send(&eval(READ, key)).await?;
+        let reply = self.nodes.send(key, &eval(READ, key)).await?.reply;
         if reply.is_error("WRONGTYPE") {
             return Err(not_a_lock("key", key));
         }
@@ -61,8 +62,7 @@ impl Redis {
     /// Each live reader, with its record as it is stored.
     async fn readers(&self, key: &str) -> Result<Vec<(Holder, String)>> {
         let listing = self.shared_keys(key).eval(LIST);
-        let (now_ms, readers): (u64, Vec<(String, u64)>) =
-            self.connection.get().await?.call(&listing).await?;
+        let (now_ms, readers): (u64, Vec<(String, u64)>) = self.nodes.call(key, &listing).await?;
         let reader = |(json, end_ms): (String, u64)| {
             let time_left = Duration::from_millis(end_ms.checked_sub(now_ms)?);
             Some((
@@ -83,9 +83,8 @@ impl Redis {
     }
 
     /// The holders of `key`, if it has a known form. Only the start of any other string is read.
-    async fn holders_if_lock(&self, connection: &Connection, key: &str) -> Result<Vec<Holder>> {
-        let start = connection.send(redis::cmd("GETRANGE").arg(key).arg(0).arg(32));
-        let start = start.await?;
+    async fn holders_if_lock(&self, key: &str) -> Result<Vec<Holder>> {
+        let start = self.nodes.send(key, redis::cmd("GETRANGE").arg(key).arg(0).arg(32)).await?.reply;
         // The key is outside this user's patterns.
         if start.is_error("NOPERM") && !start.is_error("getrange") {
             return Ok(Vec::new());
@@ -103,19 +102,47 @@ impl Redis {
         }
     }
 
-    /// Each process that waits listens on the lock's channel. Not every user may ask how many do.
+    /// A process that waits is in the lock's line, or listens on its channel. Not every user may ask.
     async fn count_waiters(&self, holders: &mut [Holder]) -> Result<()> {
+        let count = async |holder: &mut Holder| {
+            let connection = self.nodes.route(&holder.key).await?.connection;
+            let listeners =
+                connection.send(redis::cmd("PUBSUB").arg("NUMSUB").arg(self.channel_of(&holder.key)));
+            let in_line = connection.send(redis::cmd("LLEN").arg(line_of(&holder.key)));
+            let listeners =
+                listeners.await?.into::<Vec<(Vec<u8>, u32)>>().ok().and_then(|mut counts| counts.pop());
+            holder.status.waiters = listeners.map(|(_, count)| count).max(in_line.await?.into().ok());
+            Ok::<_, Error>(())
+        };
         for holders in holders.chunks_mut(KEYS_PER_SCAN) {
-            let channels: Vec<_> = holders.iter().map(|holder| self.channel_of(&holder.key)).collect();
-            let reply = self.connection.get().await?.send(redis::cmd("PUBSUB").arg("NUMSUB").arg(channels));
-            let counts: Vec<(Vec<u8>, u32)> = reply.await?.into().unwrap_or_default();
-            holders
-                .iter_mut()
-                .zip(counts)
-                .for_each(|(holder, (_, count))| holder.status.waiters = Some(count));
+            try_join_all(holders.iter_mut().map(count)).await?;
             report_progress();
         }
         Ok(())
+    }
+
+    async fn holders_on(&self, connection: &Connection, prefix: &str) -> Result<Vec<Holder>> {
+        let pattern: String = prefix.chars().flat_map(|character| ['\\', character]).chain(['*']).collect();
+        let mut holders = Vec::new();
+        for kind in ["string", "zset"] {
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg(cursor).arg(("MATCH", &pattern)).arg(("COUNT", KEYS_PER_SCAN)).arg(("TYPE", kind));
+                let keys: Vec<Vec<u8>>;
+                (cursor, keys) = connection.call(&scan).await?;
+                report_progress();
+                let keys = keys.iter().filter_map(|key| str::from_utf8(key).ok());
+                for holder in join_all(keys.map(|key| self.holders_if_lock(key))).await {
+                    holders.extend(holder?);
+                }
+                report_progress();
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(holders)
     }
 }
 
@@ -136,34 +163,22 @@ impl Inspect for Redis {
     }
 
     async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {
-        let keys: Vec<_> = names.iter().map(key_of).collect();
-        join_all(keys.iter().map(async |key| Ok(self.read_lock(key).await?.is_some())))
-            .await
-            .into_iter()
-            .collect()
+        let mut looks = Vec::with_capacity(names.len());
+        for key in names.iter().map(key_of) {
+            looks.push(self.nodes.route(&key).await?.connection.send(redis::cmd("PTTL").arg(&*key)));
+        }
+        // A key that never expires may be no lock, and an attempt is what says so. So it is with a redirection.
+        let mut taken = Vec::with_capacity(names.len());
+        for look in looks {
+            taken.push(look.await?.into().is_ok_and(|remaining_ms: i64| remaining_ms >= 0));
+        }
+        Ok(taken)
     }
 
     async fn holders(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let connection = self.connection.get().await?;
-        let pattern: String = prefix.chars().flat_map(|character| ['\\', character]).chain(['*']).collect();
         let mut holders = Vec::new();
-        for kind in ["string", "zset"] {
-            let mut cursor = 0_u64;
-            loop {
-                let mut scan = redis::cmd("SCAN");
-                scan.arg(cursor).arg(("MATCH", &pattern)).arg(("COUNT", KEYS_PER_SCAN)).arg(("TYPE", kind));
-                let keys: Vec<Vec<u8>>;
-                (cursor, keys) = connection.call(&scan).await?;
-                report_progress();
-                let keys = keys.iter().filter_map(|key| str::from_utf8(key).ok());
-                for holder in join_all(keys.map(|key| self.holders_if_lock(&connection, key))).await {
-                    holders.extend(holder?);
-                }
-                report_progress();
-                if cursor == 0 {
-                    break;
-                }
-            }
+        for connection in self.nodes.primaries().await? {
+            holders.extend(self.holders_on(&connection, prefix).await?);
         }
         // A scan can give a key twice.
         holders.sort_by(|a, b| (&a.key, &a.id).cmp(&(&b.key, &b.id)));
@@ -181,12 +196,11 @@ impl Inspect for Redis {
             else {
                 return Ok(false);
             };
-            return self.connection.get().await?.call(self.shared_keys(key).eval(LEAVE).arg(record)).await;
+            return self.nodes.call(key, self.shared_keys(key).eval(LEAVE).arg(record)).await;
         }
         let Some(found) = self.read_lock(key).await?.filter(|found| found.holder(key).id == holder.id) else {
             return Ok(false);
         };
-        let connection = self.connection.get().await?;
-        connection.call(eval(BREAK, key).arg(self.channel_of(key)).arg(found.digest)).await
+        self.nodes.call(key, eval(BREAK, key).arg(self.channel_of(key)).arg(found.digest)).await
     }
 }

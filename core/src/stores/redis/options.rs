@@ -1,62 +1,119 @@
 //! What a Redis URL says: where the server is, and how to log in.
 
+use std::fmt;
+
 use crate::stores::common::check::Checks;
 use crate::stores::common::prelude::*;
 use crate::stores::common::tls::{Mode, OWN_OPTIONS, OptionNames, Tls};
 
 const DEFAULT_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
 
-pub(super) const NO_CLUSTER: &str = "Redis Cluster is not supported; use a server with cluster mode off";
-pub(super) const NO_SENTINEL: &str = "Redis Sentinel is not supported; point the URL at the primary itself";
-
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Address {
     Tcp { host: String, port: u16 },
     Socket(String),
 }
 
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Address::Tcp { host, port } => Host { name: host.clone(), port: Some(*port) }.fmt(f),
+            Address::Socket(path) => f.write_str(path),
+        }
+    }
+}
+
+/// User and password.
+pub(super) type Login = Option<(String, String)>;
+
 /// It has no `Debug`, because it holds a password.
 pub(super) struct Options {
-    pub address: Address,
+    /// One server, some nodes of a Cluster, or the sentinels.
+    pub addresses: Vec<Address>,
+    pub sentinel: Option<SentinelOptions>,
     pub tls: Tls,
-    /// User and password.
-    pub login: Option<(String, String)>,
+    pub login: Login,
     pub database: usize,
+    /// How many must have a write before it counts.
+    pub replicas: usize,
     pub connect_timeout: Duration,
     pub checks: Checks,
     pub lock_prefix: String,
 }
 
+pub(super) struct SentinelOptions {
+    /// Without one, the sentinels must watch exactly one primary.
+    pub service: Option<String>,
+    pub login: Login,
+}
+
+/// Celery's list of sentinels is whole URLs joined by `;`. Lettuce may name the service after a `#`.
+pub(in crate::stores) fn as_url(text: &str) -> Option<Result<StoreUrl>> {
+    if let Some((url, service)) = text.rsplit_once('#').filter(|_| text.contains("-sentinel://")) {
+        let with_service = |mut url: StoreUrl| {
+            url.options.insert("master_name".into(), service.into());
+            url
+        };
+        return service
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_.".contains(c))
+            .then(|| StoreUrl::parse(url).map(with_service));
+    }
+    let parts = text.strip_prefix("sentinel://")?.trim_end_matches(';').split(";sentinel://");
+    let join = |all: Result<StoreUrl>, next: Result<StoreUrl>| {
+        let (mut all, next) = (all?, next?);
+        all.hosts.extend(next.hosts);
+        all.options.extend(next.options);
+        (all.user, all.password) = (all.user.or(next.user), all.password.or(next.password));
+        all.path = if all.path.len() > 1 { all.path } else { next.path };
+        Ok(all)
+    };
+    parts.map(|part| StoreUrl::parse(&format!("sentinel://{part}"))).reduce(join)
+}
+
 impl Options {
     pub fn take_from(url: &mut StoreUrl, settings: &Settings) -> Result<Options> {
-        refuse_other_topologies(url)?;
-        let (base, variant) = url.scheme.split_once('+').unwrap_or((&url.scheme, ""));
-        if !["", "unix", "socket", "ssl", "tls"].contains(&variant) {
+        let words: Vec<_> = url.scheme.split(['+', '-']).map(String::from).collect();
+        let says = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&&**word));
+        let variants = ["unix", "socket", "ssl", "tls", "sentinel", "cluster"];
+        if !words[1..].iter().all(|word| variants.contains(&&**word)) {
             return Err(Error::config(format!(
                 "unknown scheme {}://; use redis:// or rediss://",
                 url.scheme
             )));
         }
         // django-environ writes a socket as a path without a host.
-        let is_socket = base == "unix"
-            || ["unix", "socket"].contains(&variant)
-            || url.hosts.is_empty() && url.path.trim_matches('/').contains('/');
-        let is_tls = ["rediss", "valkeys", "tls"].contains(&base) || ["ssl", "tls"].contains(&variant);
-        let tls = take_tls(url, is_tls)?;
+        let is_socket =
+            says(&["unix", "socket"]) || url.hosts.is_empty() && url.path.trim_matches('/').contains('/');
+        let tls = take_tls(url, says(&["rediss", "valkeys", "tls", "ssl"]))?;
+        let sentinel = (says(&["sentinel"]) || url.options.contains_key("master_name"))
+            .then(|| take_sentinel(url))
+            .transpose()?;
 
-        let address = match (&url.hosts[..], is_socket) {
-            ([], true) if !url.path.is_empty() && !tls.is_on() => Address::Socket(url.path.clone()),
+        let port = if sentinel.is_some() { SENTINEL_PORT } else { DEFAULT_PORT };
+        let address = |host: &Host| Address::Tcp { host: host.name.clone(), port: host.port.unwrap_or(port) };
+        let addresses = match (&url.hosts[..], is_socket) {
+            ([], true) if !url.path.is_empty() && !tls.is_on() && sentinel.is_none() => {
+                vec![Address::Socket(url.path.clone())]
+            }
             (_, true) => {
                 return Err(Error::config("write a socket as unix:///path/to/redis.sock, without TLS"));
             }
-            ([host], _) => Address::Tcp { host: host.name.clone(), port: host.port.unwrap_or(DEFAULT_PORT) },
-            _ => return Err(Error::config("the URL has no host; write it as redis://host:6379/0")),
+            ([], _) => return Err(Error::config("the URL has no host; write it as redis://host:6379/0")),
+            (hosts, _) => hosts.iter().map(address).collect(),
         };
+        let database = take_database(url, is_socket)?;
+        if let Some(service) = sentinel.as_ref().and_then(|sentinel| sentinel.service.as_ref()) {
+            url.path = format!("/{service}{}", url.path);
+        }
         Ok(Options {
-            address,
+            addresses,
+            sentinel,
             tls,
             login: take_login(url),
-            database: take_database(url, is_socket)?,
+            database,
+            replicas: url.take_count("replicas", 0)?.unwrap_or(0),
             connect_timeout: settings.connect_timeout,
             checks: Checks::new(settings),
             lock_prefix: settings.lock_prefix.clone(),
@@ -64,17 +121,28 @@ impl Options {
     }
 }
 
-fn refuse_other_topologies(url: &StoreUrl) -> Result<()> {
-    let mentions = |word| url.scheme.contains(word) || url.options.keys().any(|option| option.contains(word));
-    if mentions("sentinel") {
-        Err(Error::unsupported(NO_SENTINEL))
-    } else if mentions("cluster") {
-        Err(Error::unsupported(NO_CLUSTER))
-    } else if url.hosts.len() > 1 {
-        Err(Error::unsupported("Redis Cluster and Sentinel are not supported; name one host, the primary"))
-    } else {
-        Ok(())
+/// It leaves only the database in the path. In Celery's and Lettuce's URLs the path is nothing else.
+fn take_sentinel(url: &mut StoreUrl) -> Result<SentinelOptions> {
+    let (named, path) = (url.take("master_name"), url.path.trim_matches('/'));
+    let is_database =
+        path.bytes().all(|byte| byte.is_ascii_digit()) && (named.is_some() || !url.scheme.contains('+'));
+    let (in_path, database) =
+        if is_database { ("", path) } else { path.split_once('/').unwrap_or((path, "")) };
+    let in_path = Some(String::from(in_path)).filter(|service| !service.is_empty());
+    if in_path.as_ref().zip(named.as_ref()).is_some_and(|(one, other)| one != other) {
+        return Err(Error::config(
+            "the URL names two services; write it as redis+sentinel://h1,h2/service/0",
+        ));
     }
+    url.path = if database.is_empty() { String::new() } else { format!("/{database}") };
+    let (user, password) = (url.take("sentinel_username"), url.take("sentinel_password"));
+    url.secrets.extend(password.clone());
+    Ok(SentinelOptions { service: in_path.or(named), login: login(user, password) })
+}
+
+fn login(user: Option<String>, password: Option<String>) -> Login {
+    (user.is_some() || password.is_some())
+        .then(|| (user.unwrap_or("default".into()), password.unwrap_or_default()))
 }
 
 const OPTION_NAMES: OptionNames =
@@ -101,14 +169,13 @@ fn take_tls(url: &mut StoreUrl, implied: bool) -> Result<Tls> {
     Ok(Tls { mode: tls.mode.min(most), names: &OPTION_NAMES, ..tls })
 }
 
-fn take_login(url: &mut StoreUrl) -> Option<(String, String)> {
+fn take_login(url: &mut StoreUrl) -> Login {
     url.secrets.extend(url.password.clone());
     // As for redis-cli, a lone word before the `@` is a password, which must stay out of messages.
     url.password = url.take("password").or(url.password.take()).or_else(|| url.user.take());
     url.password.take_if(|password| password.is_empty());
     url.user = url.take("username").or(url.user.take());
-    (url.user.is_some() || url.password.is_some())
-        .then(|| (url.user.clone().unwrap_or("default".into()), url.password.clone().unwrap_or_default()))
+    login(url.user.clone(), url.password.clone())
 }
 
 fn take_database(url: &mut StoreUrl, is_socket: bool) -> Result<usize> {
@@ -137,7 +204,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<(Options, String)> {
-        let mut url = StoreUrl::parse(text)?;
+        let mut url = as_url(text).unwrap_or_else(|| StoreUrl::parse(text))?;
         url.translate_options("redis")?;
         let settings = Settings::take_from(&mut url)?;
         let options = Options::take_from(&mut url, &settings)?;
@@ -174,7 +241,7 @@ mod tests {
             ("redis://cache?ssl=true", None, 0, true, "redis://cache"),
         ] {
             let (options, shown) = parse(text).unwrap();
-            assert_eq!(options.address, Address::Tcp { host: "cache".into(), port: 6379 }, "{text}");
+            assert_eq!(options.addresses, [Address::Tcp { host: "cache".into(), port: 6379 }], "{text}");
             assert_eq!(
                 options.login.as_ref().map(|(user, password)| (&**user, &**password)),
                 login,
@@ -188,8 +255,32 @@ mod tests {
             "rediscache:///run/redis.sock?db=4",
         ] {
             let (options, _) = parse(text).unwrap();
-            assert_eq!((options.address, options.database), (Address::Socket("/run/redis.sock".into()), 4));
+            assert_eq!(
+                (options.addresses, options.database),
+                (vec![Address::Socket("/run/redis.sock".into())], 4)
+            );
         }
+    }
+
+    #[test]
+    fn every_spelling_of_a_sentinel_url_means_the_same() {
+        for text in [
+            "redis+sentinel://:data@one,two:26380/main/2?sentinel_password=watch",
+            "rediss+sentinel://:data@one:26379,two:26380/main?db=2&sentinelPassword=watch",
+            "sentinel://:data@one:26379/2;sentinel://:data@two:26380/2?master_name=main&sentinel_password=watch",
+            "sentinel://:data@one;sentinel://two:26380/2?master_name=main&sentinel_password=watch",
+            "redis-sentinel://data@one,two:26380/2?sentinelMasterId=main&sentinel_password=watch",
+            "redis-sentinel://data@one,two:26380/2?sentinel_password=watch#main",
+        ] {
+            let (options, label) = parse(text).unwrap();
+            let (sentinel, addresses) =
+                (options.sentinel.unwrap(), options.addresses.iter().map(Address::to_string));
+            assert_eq!(Vec::from_iter(addresses), ["one:26379", "two:26380"], "{text}");
+            assert_eq!((sentinel.service.as_deref(), options.database), (Some("main"), 2), "{text}");
+            assert_eq!([options.login, sentinel.login].map(|login| login.unwrap().1), ["data", "watch"]);
+            assert!(label.ends_with("two:26380/main/2") && !label.contains("data"), "{label}");
+        }
+        assert!(parse("sentinel://one;sentinel://two/0").unwrap().0.sentinel.unwrap().service.is_none());
     }
 
     #[test]
@@ -202,9 +293,10 @@ mod tests {
             ("rediss://cache?ssl_cert_reqs=maybe", "required or none"),
             ("rediss://cache?ssl_keyfile=/key.pem", "go together"),
             ("redis://cache?prefix=x", "lock_prefix"),
-            ("redis+sentinel://cache/primary", "Sentinel"),
-            ("redis+cluster://cache", "Cluster"),
-            ("redis://one,two", "Cluster and Sentinel"),
+            ("redis+sentinel://one/main?master_name=other", "two services"),
+            ("redis+sentinel://one/main/locks", "database number"),
+            ("redis+ring://one", "unknown scheme"),
+            ("redis://cache?replicas=all", "whole number"),
         ] {
             let message = parse(text).err().expect(text).to_string();
             assert!(message.contains(cause), "{text}: {message}");

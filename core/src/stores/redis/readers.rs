@@ -55,11 +55,11 @@ pub(super) const LIST: &str =
 
 /// Arguments: a writer's token, and how long it is to count as waiting. Zero withdraws it.
 /// The key is there exactly while a writer waits.
-pub(super) const AWAIT: &str = script!(
-    "redis.call('ZADD',KEYS[3],now+ARGV[3],ARGV[2]) redis.call('ZREMRANGEBYSCORE',KEYS[3],0,now) \
-     local last=redis.call('ZRANGE',KEYS[3],-1,-1,'WITHSCORES')[2] \
-     if last then redis.call('PEXPIRE',KEYS[3],last-now) elseif shared or not v then redis.pcall('PUBLISH',ARGV[1],'') end"
-);
+pub(super) const AWAIT: &str = "\
+    local t=redis.call('TIME') local now=t[1]*1000+math.floor(t[2]/1000) \
+    redis.call('ZADD',KEYS[1],now+ARGV[3],ARGV[2]) redis.call('ZREMRANGEBYSCORE',KEYS[1],0,now) \
+    local last=redis.call('ZRANGE',KEYS[1],-1,-1,'WITHSCORES')[2] \
+    if last then redis.call('PEXPIRE',KEYS[1],last-now) else redis.pcall('PUBLISH',ARGV[1],'') end";
 
 /// What every one of these scripts is given.
 pub(super) struct SharedKeys {
@@ -74,7 +74,13 @@ impl SharedKeys {
 
     pub fn eval(&self, script: &str) -> Cmd {
         let mut command = Cmd::with_capacity(9, script.len() + 5 * self.channel.len() + 256);
-        command.arg("EVAL").arg(script).arg("3").arg(&self.keys[..]).arg(&self.channel);
+        // While a Cluster moves a slot, it refuses a script that names a missing key beside another.
+        let keys = match script {
+            JOIN => &self.keys[..],
+            AWAIT => &self.keys[2..],
+            _ => &self.keys[..2],
+        };
+        command.arg("EVAL").arg(script).arg(keys.len()).arg(keys).arg(&self.channel);
         command
     }
 }

@@ -6,7 +6,7 @@ use super::dialect::{Identity, Mode, ServerLock};
 use super::handle::{LockHandle, ends_soon};
 use super::pool::QueuePlace;
 use super::state::{Outcome, Status};
-use super::{HEARTBEAT, Sql};
+use super::{HEARTBEAT, Sql, sleep_until_poll};
 use crate::stores::common::prelude::*;
 
 /// Polls double in length. They fall on multiples of their length, so that many go out as one statement.
@@ -15,6 +15,10 @@ const POLL_DOUBLINGS: u32 = 3;
 /// A wait on the server can take two round trips to end, and a poll beside it may have to log in first. So it ends
 /// this many before the caller's deadline, and polls on its connection give the last answers.
 const ROUND_TRIPS_TO_SPARE: u32 = 10;
+/// Behind a pooler, a wait on the server keeps a backend. But a waiter that only polled would starve behind those
+/// that queue. So it polls this many times as long as it queues, in waits that grow with the time it has waited.
+const POOLED_POLLING: u32 = 8;
+const SHORTEST_POOLED_WAIT: Duration = Duration::from_millis(100);
 
 /// How long to wait on the server, after `earlier` waits. They double from 2 s, which is above Postgres's default
 /// `deadlock_timeout`, to a minute. Fixed ones would starve behind programs that wait without a break, and an endless
@@ -43,6 +47,7 @@ struct Waiting {
     queued: Option<(LockHandle, Moment)>,
     place: Option<QueuePlace>,
     slices: u32,
+    began: Option<Moment>,
     /// Of the last attempt.
     round_trip: Duration,
     polls: u32,
@@ -94,7 +99,8 @@ impl SqlClaim {
                     waiting.round_trip = round_trip;
                     // A reader that finds the gate closed comes straight back from the server's queue.
                     if is_from_queue && matches!(self.lock.mode, Mode::Shared(_)) {
-                        waiting.paused_until = Some(Moment::now() + LONGEST_POLL * 2);
+                        waiting.paused_until =
+                            waiting.paused_until.max(Some(Moment::now() + LONGEST_POLL * 2));
                     }
                     self.handle = None;
                     return Ok(None);
@@ -107,7 +113,9 @@ impl SqlClaim {
                 Err(Outcome::Gone | Outcome::Freed) => Error::unreachable("the connection was closed"),
             };
             match &mut self.waiting {
-                Some(waiting) if is_from_queue => waiting.paused_until = Some(Moment::now() + HEARTBEAT),
+                Some(waiting) if is_from_queue => {
+                    waiting.paused_until = waiting.paused_until.max(Some(Moment::now() + HEARTBEAT))
+                }
                 _ => return Err(error),
             }
         }
@@ -161,7 +169,12 @@ impl Claim for SqlClaim {
 
     async fn wait(&mut self, limit: Duration) {
         let (pool, waiting) = (&self.store.pool, self.waiting.get_or_insert_default());
-        let limit = limit.saturating_sub(waiting.round_trip * ROUND_TRIPS_TO_SPARE);
+        let mut limit = limit.saturating_sub(waiting.round_trip * ROUND_TRIPS_TO_SPARE);
+        let is_pooled = self.store.server.dialect.is_pooled();
+        if is_pooled {
+            limit = limit.min(waiting.began.get_or_insert_with(Moment::now).elapsed() / POOLED_POLLING);
+            limit = if limit < SHORTEST_POOLED_WAIT { Duration::ZERO } else { limit };
+        }
         if waiting.queued.is_none() && !limit.is_zero() && waiting.paused_until.is_none_or(Moment::has_passed)
         {
             let until = Moment::now() + wait_slice(waiting.slices).min(limit);
@@ -169,6 +182,7 @@ impl Claim for SqlClaim {
             if let Some(handle) = pool.queue(place, &self.lock, self.ttl, until) {
                 (waiting.queued, waiting.place) = (Some((handle, until)), None);
                 waiting.slices += 1;
+                waiting.paused_until = is_pooled.then(|| until + until.remaining() * POOLED_POLLING);
             }
         }
         match &waiting.queued {
@@ -176,9 +190,20 @@ impl Claim for SqlClaim {
             None => {
                 let gap = LONGEST_POLL / (1 << POLL_DOUBLINGS.saturating_sub(waiting.polls / 4));
                 waiting.polls = waiting.polls.saturating_add(1);
-                sleep_until((Moment::now() + gap).round_down(gap)).await;
+                sleep_until_poll(gap).await;
             }
         }
+    }
+
+    fn can_rest(&self) -> bool {
+        self.waiting.as_ref().is_none_or(|waiting| waiting.gate.is_none())
+    }
+
+    async fn notice(&mut self) -> bool {
+        let waiting = self.waiting.get_or_insert_default();
+        waiting.place = None;
+        let Some((handle, _)) = &waiting.queued else { return std::future::pending().await };
+        handle.answer().await.is_ok()
     }
 
     fn ttl(&self) -> Option<Duration> {

@@ -40,6 +40,7 @@ use self::dialect::{Dialect, Product};
 use self::marks::{Action, HasMarkTable, MarkTable};
 use self::pool::Pool;
 use self::serials::connection_of;
+use crate::runtime::Process;
 use crate::stores::common::check::Checks;
 use crate::stores::common::hedging::in_time;
 use crate::stores::common::prelude::*;
@@ -76,6 +77,16 @@ impl Server {
         self.has_connected.store(true, Ordering::Relaxed);
         Ok(session)
     }
+}
+
+/// Sleeps until the next multiple of `gap`, so that a client's polls go out together. Each process has its own
+/// multiples, or the same one would always be first.
+async fn sleep_until_poll(gap: Duration) {
+    let phase = gap.mul_f64(
+        f64::from(Process::running().map_or(0, |process| process.id).wrapping_mul(0x9e37_79b9))
+            / f64::from(u32::MAX),
+    );
+    sleep_until((Moment::now() + (gap - phase)).round_down(gap) + phase).await;
 }
 
 /// The driver yields some 800 times while it hashes a password, and each time it would go behind every other task.
@@ -131,7 +142,7 @@ impl Sql {
     }
 
     fn next_reader(&self) -> u16 {
-        self.last_reader.fetch_add(1, Ordering::Relaxed).max(1)
+        self.last_reader.fetch_add(1, Ordering::Relaxed).clamp(1, u16::MAX - 1)
     }
 
     async fn find(&self, key: Key) -> Result<Vec<Holder>> {
@@ -197,6 +208,10 @@ impl Store for Sql {
             );
         }
         Box::new(SqlClaim::new(self, request))
+    }
+
+    fn has_queue(&self) -> bool {
+        !self.server.dialect.is_pooled()
     }
 
     async fn draw_fence(&self, above: u64) -> Result<u64> {

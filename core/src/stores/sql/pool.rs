@@ -2,7 +2,7 @@
 //!
 //! Holds with equal `ttl` share one, and when there are none left a hold gets the `ttl` of the one that it joins.
 //! A waiter queues on the server only on a connection that holds nothing, so it delays no release and is never part
-//! of a deadlock that the server would see. Behind a pooler none queues, since that would keep a backend.
+//! of a deadlock that the server would see.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -133,8 +133,7 @@ impl Pool {
         ttl: Duration,
         until: Moment,
     ) -> Option<LockHandle> {
-        let mut pool =
-            Some(locked(&self.state)).filter(|pool| !pool.is_closed && !self.server.dialect.is_pooled())?;
+        let mut pool = Some(locked(&self.state)).filter(|pool| !pool.is_closed)?;
         let is_taken = |state: &ConnectionState| state.has_holds() || state.queued.is_some();
         let taken =
             pool.connections.iter().filter(|(connection, _)| is_taken(&locked(&connection.state))).count();

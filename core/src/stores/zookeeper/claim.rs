@@ -33,6 +33,7 @@ pub(crate) struct ZooKeeperClaim {
     /// A release may have taken effect.
     may_have_freed: bool,
     rival: Option<Rival>,
+    reads_first: bool,
     /// The next change of the node, as one session will report it.
     watch: Option<(zk::SessionId, BoxFuture<'static, bool>)>,
 }
@@ -41,6 +42,8 @@ pub(crate) struct ZooKeeperClaim {
 #[derive(Clone, Copy)]
 struct Rival {
     last_write: i64,
+    /// Its token's parent goes with the lock, and unlike the lock's node does not change with each renewal.
+    has_token: bool,
     expires: Moment,
 }
 
@@ -66,6 +69,7 @@ impl ZooKeeperClaim {
             written: None,
             may_have_freed: false,
             rival: None,
+            reads_first: false,
             watch: None,
         }
     }
@@ -166,7 +170,8 @@ impl ZooKeeperClaim {
         {
             let left_ms = end_ms.saturating_sub(session.guard().await?.now_ms()).max(0) as u64;
             let expires = Moment::now() + Duration::from_millis(left_ms + 2);
-            self.rival = Some(Rival { last_write: stat.mzxid, expires });
+            self.rival =
+                Some(Rival { last_write: stat.mzxid, has_token: snapshot.owner().is_some(), expires });
             return Ok(None);
         }
         ops.push(Op::Check(self.paths.node.clone(), Some(stat.version)));
@@ -201,8 +206,13 @@ impl ZooKeeperClaim {
         let id = session.client.session_id();
         let (_, change) = match &mut self.watch {
             Some(watch) if watch.0 == id => watch,
-            watch => match session.watch(&self.paths.node).await? {
-                (Some(stat), change) if stat.mzxid == rival.last_write => watch.insert((id, change)),
+            watch => match session
+                .watch(if rival.has_token { &self.paths.tokens } else { &self.paths.node })
+                .await?
+            {
+                (Some(stat), change) if rival.has_token || stat.mzxid == rival.last_write => {
+                    watch.insert((id, change))
+                }
                 (stat, _) => return Ok(stat.is_none()),
             },
         };
@@ -221,7 +231,7 @@ impl Claim for ZooKeeperClaim {
         }
         let session = self.ordered_session().await?;
         // A write that fails costs the ensemble as much as one that works, so a waiter reads first.
-        let expects_absent = self.rival.is_none() && !self.may_hold;
+        let expects_absent = !std::mem::take(&mut self.reads_first) && self.rival.is_none() && !self.may_hold;
         for round in 0..ROUNDS {
             let (first, seen) = if round == 0 && expects_absent {
                 (vec![Op::create_empty(&self.paths.node)], None)
@@ -252,12 +262,23 @@ impl Claim for ZooKeeperClaim {
     }
 
     async fn wait(&mut self, _limit: Duration) {
-        let Some(rival) = self.rival else { return };
+        self.notice().await;
+    }
+
+    async fn notice(&mut self) -> bool {
+        let Some(rival) = self.rival else { return true };
         match within(rival.expires, self.rival_changed(rival)).await {
             Some(Ok(true)) => self.rival = None,
-            Some(Err(error)) if !error.is_retryable() => std::future::pending().await,
+            Some(Err(error)) if !error.is_retryable() => {
+                sleep_until(Moment::now() + Duration::from_secs(1)).await
+            }
             _ => {}
         }
+        self.rival.is_none()
+    }
+
+    fn expect_rival(&mut self) {
+        self.reads_first = true;
     }
 
     async fn renew(&mut self) -> Result<Option<Moment>> {

@@ -17,7 +17,8 @@ use crate::stores::common::prelude::*;
 const SILENCE_LIMIT: Duration = Duration::from_millis(1500);
 /// The same, once the request's caller has given up.
 const SILENCE_LIMIT_WHEN_ABANDONED: Duration = Duration::from_millis(200);
-/// The driver keeps a little memory for each watch until the session ends.
+/// The driver keeps a little memory for each watch until the session ends. So it is replaced once this many are over,
+/// if those are most.
 const MOST_WATCHES: u32 = 10_000;
 
 pub(crate) struct Session {
@@ -28,6 +29,8 @@ pub(crate) struct Session {
     silence_limit: Duration,
     last_answer: Mutex<Moment>,
     watches: AtomicU32,
+    /// Each watch that is still wanted has a clone.
+    live_watches: Arc<()>,
     retired: AtomicBool,
 }
 
@@ -77,6 +80,7 @@ impl Session {
             silence_limit: SILENCE_LIMIT.max(took * 3),
             last_answer: Mutex::new(Moment::now()),
             watches: AtomicU32::new(0),
+            live_watches: Arc::default(),
             retired: AtomicBool::new(false),
         }
     }
@@ -148,11 +152,17 @@ impl Session {
 
     /// The state of the node `path`, and a future for its next change, which tells whether it was deleted.
     pub(super) async fn watch(&self, path: &str) -> Result<(Option<zk::Stat>, BoxFuture<'static, bool>)> {
-        if self.watches.fetch_add(1, Ordering::Relaxed) >= MOST_WATCHES {
+        let live = self.live_watches.clone();
+        if self.watches.fetch_add(1, Ordering::Relaxed) >= MOST_WATCHES + 2 * Arc::strong_count(&live) as u32
+        {
             self.retire();
         }
         let (stat, watcher) = self.call(path, self.client.check_and_watch_stat(path)).await?;
-        Ok((stat, watcher.changed().map(|event| event.event_type == zk::EventType::NodeDeleted).boxed()))
+        let is_deleted = move |event: zk::WatchedEvent| {
+            drop(live);
+            event.event_type == zk::EventType::NodeDeleted
+        };
+        Ok((stat, watcher.changed().map(is_deleted).boxed()))
     }
 
     /// All of `ops` or none. After a retryable error it may have happened, or may still happen.

@@ -13,6 +13,7 @@ mod format;
 mod format_tests;
 mod guard;
 mod holders;
+mod line;
 mod marks;
 mod options;
 mod ownership;
@@ -27,6 +28,7 @@ use futures_util::future::join_all;
 
 use self::claim::ZooKeeperClaim;
 pub(crate) use self::connection::{Conflict, Op, Session};
+use self::line::ZooKeeperLine;
 use self::options::Options;
 pub(crate) use self::ownership::Ownership;
 pub(crate) use self::paths::{ancestors, check_path};
@@ -64,7 +66,13 @@ impl Store for ZooKeeper {
     fn timing(&self) -> Timing {
         // Watches wake the waiters. Polling only covers a watch that went with its session.
         let poll = (Duration::from_millis(250), Duration::from_secs(1));
-        Timing { poll, hand_over: Duration::from_millis(15), has_leases: true, ..Timing::default() }
+        Timing {
+            poll,
+            hand_over: Duration::from_millis(15),
+            has_leases: true,
+            notices_suffice: true,
+            ..Timing::default()
+        }
     }
 
     fn guarantees(&self) -> &'static str {
@@ -74,6 +82,14 @@ impl Store for ZooKeeper {
 
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
         Box::new(ZooKeeperClaim::new(self, request))
+    }
+
+    fn line(self: Arc<Self>, name: &Arc<str>) -> Option<Box<dyn Line>> {
+        Some(Box::new(ZooKeeperLine::new(self, name)))
+    }
+
+    fn has_queue(&self) -> bool {
+        true
     }
 
     async fn draw_fence(&self, _above: u64) -> Result<u64> {

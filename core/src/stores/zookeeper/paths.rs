@@ -42,6 +42,10 @@ impl Base {
         format!("{}/mark-{}", self.marks(), escape(name))
     }
 
+    pub fn line_of(&self, name: &str) -> String {
+        format!("{}/line-{}", self.own_root(), escape(name))
+    }
+
     pub fn paths(&self, name: &str) -> LockPaths {
         let is_ordinary = |part: &str| is_node_name(part) && !part.starts_with(RESERVED);
         let node = if name.split('/').all(is_ordinary) && name.split('/').count() <= DEEPEST {

@@ -74,6 +74,15 @@ impl Calls {
         }
     }
 
+    /// [`Calls::wait`] behind a pooler, where only one waiter for each lock may keep a backend. The others get false.
+    pub fn wait_alone(self, lock: &ServerLock) -> String {
+        format!(
+            "CASE WHEN pg_try_advisory_xact_lock({}) THEN {} ELSE false END",
+            self.own(lock, u16::MAX),
+            self.wait(lock)
+        )
+    }
+
     /// Waits in the server's queue. It gives false only to a reader that finds the gate closed.
     pub fn wait(self, lock: &ServerLock) -> String {
         let (scope, key) = (self.scope, self.plain(lock));

@@ -259,7 +259,8 @@ impl Session for PgSession {
                 ""
             };
             let wait =
-                format!("{check}SET LOCAL lock_timeout = {millis}; SELECT {}", calls.wait(&round.lock[0]));
+                if self.is_pooled { calls.wait_alone(&round.lock[0]) } else { calls.wait(&round.lock[0]) };
+            let wait = format!("{check}SET LOCAL lock_timeout = {millis}; SELECT {wait}");
             return self.send(round, &wait).await.map(|row| self.settle(round, answers(&row)));
         }
         let unlock = if self.pin.is_some() { &[][..] } else { &round.unlock };

@@ -53,7 +53,7 @@ impl PgSession {
     /// The numbers of the readers that each backend has, by folded key.
     async fn readers(&mut self) -> Result<HashMap<(String, u32), Vec<u32>>> {
         let tags = format!(
-            "SELECT pid, objid, classid::int8 - {OWN} FROM pg_locks WHERE {ADVISORY} AND {} AND classid <> {OWN} ORDER BY 3",
+            "SELECT pid, objid, classid::int8 - {OWN} FROM pg_locks WHERE {ADVISORY} AND {} AND mode = 'ShareLock' ORDER BY 3",
             is_own()
         );
         let mut readers = HashMap::<_, Vec<_>>::new();
@@ -141,7 +141,7 @@ impl Holders for PgSession {
             None => format!("{} ~ '^[0-9]+$'", read_serial(KEY)),
         };
         // Each reader counts once, by its tag.
-        let is_tag = format!("{} AND classid <> {OWN}", is_own());
+        let is_tag = format!("{} AND mode = 'ShareLock'", is_own());
         let is_its_tag = format!(
             "{is_tag} AND classid::int8 = {OWN}::int8 + {} AND objid = {}",
             serial.unwrap_or(0),

@@ -14,6 +14,7 @@ use super::statements::Entry;
 use super::watch::Watched;
 use crate::stores::cas::{Record, RecordKey, Records, WaitingWriter};
 use crate::stores::common::prelude::*;
+use crate::stores::sql::sleep_until_poll;
 
 /// Polls double in length. They fall on multiples of their length, so that many go out as one statement.
 const LONGEST_POLL: Duration = Duration::from_millis(100);
@@ -208,7 +209,22 @@ impl Claim for RowClaim {
         }
         let gap = LONGEST_POLL / (1 << POLL_DOUBLINGS.saturating_sub(waiting.polls / 4));
         waiting.polls = waiting.polls.saturating_add(1);
-        sleep_until((Moment::now() + gap).round_down(gap)).await;
+        sleep_until_poll(gap).await;
+    }
+
+    fn expect_rival(&mut self) {
+        self.waiting.get_or_insert_default().polls = 0;
+    }
+
+    fn can_rest(&self) -> bool {
+        self.waiting.as_ref().is_none_or(|waiting| waiting.behind_readers.is_none())
+    }
+
+    async fn notice(&mut self) -> bool {
+        let subscription = self.waiting.as_ref().and_then(|waiting| waiting.notices.as_ref());
+        let Some(subscription) = subscription else { return std::future::pending().await };
+        subscription.notice().await;
+        false
     }
 
     fn on_loss(&mut self, notifier: LossNotifier) {

@@ -111,6 +111,18 @@ impl Inspect for Rows {
         self.holders_at(&self.layout.key_of(&name.into())).await
     }
 
+    async fn are_taken(&self, names: &[Arc<str>]) -> Result<Vec<bool>> {
+        let look = |name| {
+            self.batches
+                .send(Action::Look, Arc::new(Entry { key: self.layout.key_of(name), ..Entry::default() }))
+        };
+        let mut taken = Vec::with_capacity(names.len());
+        for mut look in names.iter().map(look).collect::<Vec<_>>() {
+            taken.push(look.answer().await?.row.is_some());
+        }
+        Ok(taken)
+    }
+
     async fn holders(&self, _prefix: &str) -> Result<Vec<Holder>> {
         let rows = self.connections.run(async |link| link.query(link.table.list()).await).await?;
         let holders = |row: TextRow| {

@@ -24,6 +24,7 @@ pub(super) struct Link {
     may_write: bool,
     prepared: Option<Prepared>,
     pub has_fence_table: bool,
+    pub has_line_table: bool,
 }
 
 impl Link {
@@ -42,6 +43,7 @@ impl Link {
             may_write: false,
             prepared: None,
             has_fence_table: false,
+            has_line_table: false,
         })
     }
 

@@ -10,6 +10,7 @@ mod connections;
 mod fence;
 mod format;
 mod holders;
+mod line;
 mod link;
 mod notices;
 mod options;
@@ -19,12 +20,13 @@ mod schema;
 mod statements;
 mod watch;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::batches::{Action, Batches};
 use self::claim::RowClaim;
 use self::connections::Connections;
 pub(super) use self::format::Layout;
+use self::line::RowLine;
 use self::notices::Notices;
 pub(super) use self::options::Options;
 use self::records::RowRecords;
@@ -47,6 +49,8 @@ pub(super) struct Rows {
     notices: Option<Arc<Notices>>,
     /// The last first attempt found its lock taken, as most do while a caller polls or looks for a slot.
     expects_rivals: AtomicBool,
+    /// The server has refused the table of the lines.
+    has_no_lines: AtomicBool,
 }
 
 impl Rows {
@@ -61,7 +65,17 @@ impl Rows {
         let records =
             RowRecords { connections: connections.clone(), batches: batches.clone(), watch: watch.clone() };
         let groups = Groups::new(Arc::new(records));
-        Rows { layout, connections, batches, watch, groups, marks, notices, expects_rivals: false.into() }
+        Rows {
+            layout,
+            connections,
+            batches,
+            watch,
+            groups,
+            marks,
+            notices,
+            expects_rivals: false.into(),
+            has_no_lines: false.into(),
+        }
     }
 }
 
@@ -109,6 +123,14 @@ impl Store for Rows {
             true => Box::new(ReaderClaim::new(&self.groups, request)),
             false => Box::new(RowClaim::new(self, request)),
         }
+    }
+
+    fn line(self: Arc<Self>, name: &Arc<str>) -> Option<Box<dyn Line>> {
+        Some(Box::new(RowLine::new(Some(self).filter(|store| store.has_queue())?, name)?))
+    }
+
+    fn has_queue(&self) -> bool {
+        !self.has_no_lines.load(Ordering::Relaxed)
     }
 
     async fn draw_fence(&self, above: u64) -> Result<u64> {

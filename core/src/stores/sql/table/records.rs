@@ -11,6 +11,7 @@ use super::watch::Watch;
 use crate::stores::cas::{Record, RecordKey, Records, Stored, Watching};
 use crate::stores::common::error::not_a_lock;
 use crate::stores::common::prelude::*;
+use crate::stores::sql::sleep_until_poll;
 
 /// Waiting readers poll on multiples of this, so that many go out as one statement.
 const POLL: Duration = Duration::from_millis(25);
@@ -79,7 +80,7 @@ impl Records for RowRecords {
     }
 
     async fn changed(&self, _key: &RecordKey, _version: &String) {
-        sleep_until((Moment::now() + POLL).round_down(POLL)).await;
+        sleep_until_poll(POLL).await;
     }
 
     fn on_loss(&self, name: &Arc<str>, token: &str, notifier: LossNotifier) -> Option<Watching> {

@@ -2,7 +2,7 @@
 
 use super::format::{Column, FENCE_SUFFIX, Holds, RECORD_COLUMNS, RECORDS_SUFFIX, records_definition};
 use super::statements::Table;
-use super::{Layout, Options};
+use super::{Layout, Options, line};
 use crate::stores::common::check::{Checks, fail};
 use crate::stores::common::prelude::*;
 use crate::stores::sql::dialect::Product::{self, MySql, Postgres};
@@ -66,6 +66,7 @@ pub(super) async fn find_or_create(
         records: records.map(|records| records.full_name()),
         fence: Wanted { schema, name: &format!("{name}{FENCE_SUFFIX}"), ..locks }.full_name(),
         marks: Wanted { schema, name: &format!("{name}{}", marks::SUFFIX), ..locks }.full_name(),
+        line: Wanted { schema, name: &format!("{name}{}", line::SUFFIX), ..locks }.full_name(),
         key_width: size(&found[0]),
         owner_width: size(&found[1]),
         collation: found[0].present(COLLATION),

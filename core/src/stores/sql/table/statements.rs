@@ -28,11 +28,12 @@ pub(super) struct Entry {
 pub(super) struct Table {
     pub product: Product,
     pub layout: Layout,
-    /// Quoted and with its schema, as are the next three.
+    /// Quoted and with its schema, as are the next four.
     pub name: String,
     pub records: Option<String>,
     pub fence: String,
     pub marks: String,
+    pub line: String,
     pub key_width: u64,
     pub owner_width: u64,
     /// That of the key, if it may take different names for one.

@@ -1,0 +1,164 @@
+//! Asking the sentinels which server is the primary, and hearing of a failover at once.
+//!
+//! A deposed primary goes on granting locks for some ten seconds, and says nothing. The sentinel that runs a failover
+//! knows of it before the others do, so every one is listened to, and the newest answer counts.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::Notify;
+
+use super::connection::Connection;
+use super::login::{Mode, greet, open};
+use super::options::{Address, Options};
+use crate::stores::common::hedging::{HEAD_START, in_time};
+use crate::stores::common::prelude::*;
+use crate::stores::common::reconnect::{Connector, Reconnecting};
+
+/// The second comes seconds earlier, from the sentinel that runs the failover.
+const EVENTS: [&str; 2] = ["+switch-master", "+promoted-slave"];
+/// An event can be missed.
+const ASK_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Sentinels {
+    all: Vec<Reconnecting<Sentinel>>,
+    news: Arc<Notify>,
+    /// That of the primary which was found last. It rises with each failover.
+    epoch: AtomicU64,
+}
+
+struct Sentinel {
+    options: Arc<Options>,
+    address: Address,
+    news: Arc<Notify>,
+}
+
+#[async_trait]
+impl Connector for Sentinel {
+    type Connection = Connection;
+
+    async fn connect(&self) -> Result<Connection> {
+        let connecting = async {
+            let (began, mut connection) = (Moment::now(), open(&self.options, &self.address).await?);
+            let login = self.options.sentinel.as_ref().and_then(|sentinel| sentinel.login.clone());
+            let server =
+                greet(&connection, &self.options, &login).await.map_err(|error| {
+                    match error.is_retryable() {
+                true => error,
+                false => error.reworded(|cause| {
+                    let cause = cause.split("; write it").next().unwrap_or(cause);
+                    format!("{cause}; a sentinel's login goes in ?sentinel_password= and sentinel_username=")
+                }),
+            }
+                })?;
+            if server.mode != Mode::Sentinel {
+                return Err(Error::refused("this is not a sentinel; their usual port is 26379"));
+            }
+            connection.silence_limit = began.elapsed() + ASK_EVERY;
+            EVENTS.into_iter().for_each(|event| connection.listen(event, Some(self.news.clone())));
+            Ok(connection)
+        };
+        in_time(self.options.connect_timeout / 2, connecting).await
+    }
+
+    fn is_usable(connection: &Connection) -> bool {
+        connection.is_open() && !connection.is_silent()
+    }
+}
+
+/// The primary according to one sentinel, and its epoch.
+async fn ask(sentinel: &Reconnecting<Sentinel>) -> Result<(u64, Address)> {
+    let (connection, options) = (sentinel.get().await?, &sentinel.connector().options);
+    let command = |word: &str| redis::cmd("SENTINEL").arg(word).take();
+    let services = async || {
+        let services: Vec<HashMap<String, String>> = connection.call(&command("MASTERS")).await?;
+        Ok::<_, Error>(Vec::from_iter(services.into_iter().filter_map(|mut service| service.remove("name"))))
+    };
+    let service = match options.sentinel.as_ref().and_then(|sentinel| sentinel.service.clone()) {
+        Some(service) => service,
+        None => <[_; 1]>::try_from(services().await?).map(|[only]| only).map_err(|all| {
+            Error::refused(format!("it watches the services {all:?}; name one with ?master_name="))
+        })?,
+    };
+    // In this order, so that an old address is never taken for a new one.
+    let state = connection.call::<HashMap<String, String>>(command("MASTER").arg(&service));
+    let address = connection.call::<Option<(String, u16)>>(command("GET-MASTER-ADDR-BY-NAME").arg(&service));
+    let epoch = state.await.ok().and_then(|state| state.get("config-epoch")?.parse().ok());
+    match address.await? {
+        Some((host, port)) => Ok((epoch.unwrap_or(0), Address::Tcp { host, port })),
+        None => {
+            let known = services().await.unwrap_or_default();
+            Err(Error::refused(format!("it does not know the service {service:?}, but only {known:?}")))
+        }
+    }
+}
+
+impl Sentinels {
+    pub fn new(options: &Arc<Options>) -> Sentinels {
+        let news = Arc::<Notify>::default();
+        let sentinel = |address: &Address| Sentinel {
+            options: options.clone(),
+            address: address.clone(),
+            news: news.clone(),
+        };
+        Sentinels {
+            all: options.addresses.iter().map(sentinel).map(Reconnecting::new).collect(),
+            news,
+            epoch: 0.into(),
+        }
+    }
+
+    /// Each sentinel's answer, as it comes.
+    pub fn answers(&self) -> FuturesUnordered<impl Future<Output = Result<(u64, Address)>>> {
+        self.all.iter().map(ask_by_name).collect()
+    }
+
+    pub async fn find_primary(&self) -> Result<Address> {
+        let (mut answers, mut limit) = (self.answers(), Moment::NEVER);
+        let (mut newest, mut errors) = (None, Vec::new());
+        while let Some(Some(answer)) = within(limit, answers.next()).await {
+            match answer {
+                Ok(answer) => {
+                    newest = newest.into_iter().chain([answer]).max_by_key(|(epoch, _)| *epoch);
+                    limit = limit.min(Moment::now() + HEAD_START / 2);
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        let Some((epoch, address)) = newest else {
+            let error =
+                if errors.iter().all(Error::is_retryable) { Error::unreachable } else { Error::refused };
+            return Err(error(Vec::from_iter(errors.iter().map(Error::to_string)).join("; ")));
+        };
+        self.epoch.store(epoch, Relaxed);
+        Ok(address)
+    }
+
+    /// Resolves when a sentinel that is not behind names another primary than `address`.
+    pub async fn until_deposed(&self, address: &Address) {
+        let known_epoch = self.epoch.load(Relaxed);
+        loop {
+            let names_another = |answer: Result<(u64, Address)>| {
+                let is_newer = |epoch| epoch > known_epoch || epoch == 0 && known_epoch == 0;
+                std::future::ready(
+                    answer.is_ok_and(|(epoch, primary)| is_newer(epoch) && primary != *address),
+                )
+            };
+            tokio::select! {
+                true = self.answers().any(names_another) => return,
+                _ = within(Moment::now() + ASK_EVERY, self.news.notified()) => {}
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.all.iter().for_each(|sentinel| drop(sentinel.close()));
+    }
+}
+
+async fn ask_by_name(sentinel: &Reconnecting<Sentinel>) -> Result<(u64, Address)> {
+    let address = &sentinel.connector().address;
+    ask(sentinel).await.map_err(|error| error.reworded(|cause| format!("the sentinel at {address}: {cause}")))
+}
