@@ -321,3 +321,53 @@ def test_previous_url_is_checked_like_any_other_and_its_secret_is_not_shown(open
     monkeypatch.setenv("CROSSLOCK_PREVIOUS_URL", "")
     with pytest.raises(crosslock.ConfigError, match="CROSSLOCK_PREVIOUS_URL"):
         crosslock.lock("job").acquire()
+
+
+@each([("redis", "postgres_table"), ("file", "mysql")])
+def test_mark_is_written_on_both_stores_and_counts_on_either(move, name):
+    old, both, new = move.old.connect(), move.both(), move.new.connect()
+
+    def runs(client):
+        return bool(client.once(name, 60)(lambda: True)())
+
+    assert [runs(client) for client in (both, old, new, both)] == [True, False, False, False]
+    for marking, other in [(old, new), (new, old)]:
+        assert both.clear_once(name)
+        # A mark is not copied, which is why `previous` has to stay for the longest `within`.
+        assert [runs(client) for client in (marking, both, other)] == [True, False, True]
+
+
+@each([("redis", "postgres")])
+def test_leader_is_alone_on_both_stores_and_takes_over_from_either(move, name):
+    both = move.both()
+    for store in (move.old, move.new):
+        with store.connect().elect(name) as first:
+            wait_until(lambda: first.is_leader)
+            with both.elect(name, metadata="moving") as second:
+                time.sleep(0.2)
+                assert not second.is_leader
+                first.close()
+                wait_until(lambda: second.is_leader)
+                assert_taken(move.old.connect(), name)
+                assert_taken(move.new.connect(), name)
+
+
+@each([("redis", "postgres_table"), ("file", "postgres")])
+def test_readers_overlap_with_those_of_either_store_and_exclude_its_writers(move, name):
+    both, clients = move.both(), [move.old.connect(), move.new.connect()]
+    with both.lock(name, shared=True), both.lock(name, shared=True, timeout=0):
+        for client in clients:
+            client.lock(name, shared=True, timeout=0).acquire().release()
+            assert_taken(client, name)
+    for client in clients:
+        with client.lock(name, timeout=PATIENCE):
+            assert both.lock(name, shared=True).try_acquire() is None
+        with client.lock(name, shared=True):
+            assert_taken(both, name)
+    assert_free(both, name)
+
+
+@each([("redis", "mysql"), ("mysql", "redis")])
+def test_readers_need_both_stores_to_have_them(move, name):
+    with pytest.raises(crosslock.Unsupported):
+        move.both().lock(name, shared=True).acquire()

@@ -74,3 +74,20 @@ def test_a_client_outlives_its_table_being_dropped(store, cql, table, name):
     client = store.connected(table=table)
     cql.execute(f"DROP TABLE {table}")
     client.lock(name).acquire().release()
+
+
+def test_without_create_once_says_what_to_create_and_does_not_do_the_work(store, cql, table, name):
+    elsewhere, runs = store.at(f"{store.base_url.rpartition('/')[0]}/{table}"), []
+    try:
+        elsewhere.connected(replication=1)
+        work = elsewhere.connect(create="false").once(name, 60)(lambda: runs.append(True))
+        with pytest.raises(StoreError, match=f"{table}.crosslock_once does not exist") as raised:
+            work()
+        assert not runs
+        for statement in str(raised.value).partition("run: ")[2].split(";")[:-1]:
+            cql.execute(statement)
+        work()
+        work()
+        assert runs == [True]
+    finally:
+        cql.execute(f"DROP KEYSPACE IF EXISTS {table}")

@@ -1,6 +1,8 @@
 """What release 9acb8fb stores and offers, which every later version must keep.
 
     test_stored.py      Keys, records and counters on each store, against the text files in stored/.
+    test_marks_and_readers.py
+                        The same for `once` and shared locks, which came later.
     test_surface.py     Python, TypeScript, Rust, the command and URLs, against the files in surface/.
     test_old_and_new.py The release itself, built from git's history, beside today's code. It is slow.
 

@@ -70,6 +70,30 @@ def test_old_and_new_exclude_each_other(store, old):
         old.call("release", name)
 
 
+@pytest.mark.stores(shared=True, readers=True, rows=False)
+def test_old_holder_and_new_readers_exclude_each_other(store, old):
+    new = store.connect()
+    for name in NAMES:
+        assert old.call("try_acquire", name)
+        assert new.lock(name, shared=True).try_acquire() is None
+        old.call("release", name)
+        for reader in [new.lock(name, shared=True, timeout=PATIENCE).acquire() for _ in range(2)]:
+            assert not old.call("try_acquire", name)
+            reader.release()
+        assert old.call("try_acquire", name)
+        old.call("release", name)
+
+
+@on_shared_stores
+def test_old_holder_makes_once_skip_and_is_not_held_up_by_a_mark(store, old, name):
+    work = store.connect().once(name, 60)(lambda: "ran")
+    old.call("acquire", name)
+    assert work() is None
+    old.call("release", name)
+    assert work() == "ran"
+    assert old.call("try_acquire", name)
+
+
 @on_shared_stores
 def test_old_and_new_share_the_slots_of_a_semaphore(store, old, name):
     semaphore = store.connect().semaphore(name, 2)

@@ -1,13 +1,12 @@
 """What the release stores, so that old and new processes can share a store."""
 
-import contextlib
 from datetime import datetime, timezone
 
 import pytest
 
 import crosslock
 from contract.checks import assert_free, assert_rising, assert_taken
-from support import KINDS, PATIENCE, Store
+from support import KINDS, PATIENCE
 
 from .masks import Masks, shortened
 from .names import NAMES
@@ -31,13 +30,6 @@ LEASE_RECORD = (
     '"since_ms":1767323045678,"ttl_ms":60000,"owner":"worker-7"}'
 )
 SEQUENCES = ("postgres", "zookeeper")
-
-
-@pytest.fixture
-def reader(store):
-    # Clients close before their place is removed, because they share this stack.
-    with contextlib.ExitStack() as cleanup:
-        yield READERS[store.name](Store(store.kind, store.base_url, cleanup), cleanup)
 
 
 def connect(reader, prefix=None):

@@ -96,6 +96,23 @@ class InAnyTestCase:
             with atomic_lock("account", timeout=0) as third:
                 assert first is second is third
 
+    def test_reader_lasts_until_the_commit_and_cannot_become_a_writer(self):
+        if connection.vendor == "mysql":
+            with self.assertRaises(crosslock.Unsupported), atomic_lock("account", shared=True):
+                pass
+            return
+        with atomic():
+            with atomic_lock("account", shared=True) as first, atomic_lock("account", shared=True) as second:
+                assert first is second
+            in_threads(lambda: lock("account", shared=True, timeout=0).acquire().release())
+            assert not is_free()
+            with self.assertRaises(crosslock.SelfDeadlock), atomic_lock("account"):
+                pass
+
+    def test_writer_also_counts_as_a_reader(self):
+        with atomic_lock("account") as writer, atomic_lock("account", shared=True) as reader:
+            assert reader is writer
+
     def test_loss_rolls_back(self):
         with self.assertRaises(LockLost), atomic_lock("account") as held:
             Account.objects.create()
