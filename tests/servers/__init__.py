@@ -17,6 +17,7 @@ from .mysql import MariaDB, MySQL
 from .pgbouncer import PgBouncer
 from .postgres import Postgres, Standby
 from .redis import Redis
+from .redis_topologies import RedisCluster, RedisSentinel
 from .zookeeper import ZooKeeper, ZooKeeperCluster
 
 __all__ = [
@@ -29,6 +30,8 @@ __all__ = [
     "PgBouncer",
     "Postgres",
     "Redis",
+    "RedisCluster",
+    "RedisSentinel",
     "Server",
     "ServerError",
     "Standby",

@@ -14,6 +14,7 @@ from .host import ServerError, cache_dir, exclusive, run
 MYSQL_VERSION = "8.4"
 CASSANDRA_VERSION = "5.0.9"
 AZURITE_VERSION = "3.35.0"
+VALKEY_VERSION = "9.1"
 ACTIONLINT_VERSION = "1.7"
 # The latest on Maven Central.
 JFIX_VERSION = "1.1.7"
@@ -29,6 +30,9 @@ _DEBIAN = {
     # The core packages have the programs and no system service.
     "mariadb": ["mariadb-server-core", "mariadb-client-core"],
     "redis": ["redis-server"],
+    "redis_sentinel": ["redis-server"],
+    "redis_cluster": ["redis-server"],
+    "valkey": [],
     "zookeeper": [_JAVA, "libzookeeper-java"],
     "cassandra": [_JAVA],
     "azure": [],
@@ -88,7 +92,7 @@ def install(names: Iterable[str]) -> None:
     absent = [tool for tool in tools if not shutil.which(tool)]
     if "micromamba" in absent:
         raise ServerError(
-            "MySQL and actionlint are not in Debian and come from conda-forge: put micromamba on PATH, "
+            "MySQL, Valkey and actionlint are not in Debian and come from conda-forge: put micromamba on PATH, "
             "or set CROSSLOCK_TEST_MYSQL to the URL of a server of yours"
         )
     packages = {package for name in names for package in _DEBIAN[name]}
@@ -103,8 +107,9 @@ def install(names: Iterable[str]) -> None:
 
 def left_out() -> list[str]:
     """The servers that this machine cannot install, whose tests are skipped. CI must have them all."""
-    can_install = shutil.which("micromamba") or _downloaded("mysql")
-    return [] if can_install or os.environ.get("CI") == "true" else ["mysql"]
+    if shutil.which("micromamba") or os.environ.get("CI") == "true":
+        return []
+    return [name for name in ("mysql", "valkey") if not _downloaded(name)]
 
 
 def home(name: str) -> Path:
@@ -162,6 +167,10 @@ def _mysql(folder: Path) -> None:
     _conda(folder, f"mysql-server={MYSQL_VERSION}", f"mysql-client={MYSQL_VERSION}")
 
 
+def _valkey(folder: Path) -> None:
+    _conda(folder, f"valkey-server={VALKEY_VERSION}")
+
+
 def _actionlint(folder: Path) -> None:
     _conda(folder, f"actionlint={ACTIONLINT_VERSION}")
 
@@ -207,6 +216,7 @@ def _azurite(folder: Path) -> None:
 # For each: its version, the tool that fetches it, and how.
 _DOWNLOADS: dict[str, tuple[str, str, Callable[[Path], None]]] = {
     "mysql": (MYSQL_VERSION, "micromamba", _mysql),
+    "valkey": (VALKEY_VERSION, "micromamba", _valkey),
     "cassandra": (CASSANDRA_VERSION, "mvn", _cassandra),
     "jfix": (JFIX_VERSION, "mvn", _jfix),
     "shedlock": (SHEDLOCK_VERSION, "mvn", _shedlock),

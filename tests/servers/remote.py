@@ -13,17 +13,17 @@ from .base import Server
 from .cassandra import CassandraCluster
 from .cluster import Cluster
 from .host import ServerError
-from .shared import KINDS as SINGLE
+from .shared import KINDS as SHARED
 from .zookeeper import ZooKeeperCluster
 
 KINDS: dict[str, Callable[..., Server | Cluster[Any]]] = {
-    **SINGLE,
+    **SHARED,
     "zookeeper-cluster": ZooKeeperCluster,
     "cassandra-cluster": CassandraCluster,
 }
 
 _FIELDS = ("url", "session_url", "host", "port", "user", "password", "socket", "ca_file", "folder")
-_REQUEST = re.compile(r"(?:(\d+)\s+)?([a-z]+)\s*(.*)")
+_REQUEST = re.compile(r"(?:(\d+)\s+)?([a-z_]+)\s*(.*)")
 
 
 def serve(kind: str, options: dict[str, Any]) -> None:

@@ -9,24 +9,29 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 from . import process
 from .azurite import Azurite
 from .base import MARKER, Server, remove
 from .cassandra import Cassandra
+from .cluster import Cluster
 from .host import ServerError, exclusive, state_dir
 from .install import install, left_out
 from .mysql import MariaDB, MySQL
 from .pgbouncer import PgBouncer
 from .postgres import Postgres
 from .redis import Redis
+from .redis_topologies import RedisCluster, RedisSentinel
 from .zookeeper import ZooKeeper
 
-KINDS: dict[str, Callable[..., Server]] = {
-    kind.kind: kind for kind in (Postgres, PgBouncer, MySQL, MariaDB, Redis, ZooKeeper, Cassandra, Azurite)
+_SINGLE = (Postgres, PgBouncer, MySQL, MariaDB, Redis, ZooKeeper, Cassandra, Azurite)
+KINDS: dict[str, Callable[..., Server | Cluster[Any]]] = {
+    **{kind.kind: kind for kind in _SINGLE},
+    RedisSentinel.kind: RedisSentinel,
+    RedisCluster.kind: RedisCluster,
 }
-
-_RECORD = "shared.json"
 
 
 def up(names: Iterable[str]) -> dict[str, str]:
@@ -69,6 +74,10 @@ def _variable(name: str) -> str:
     return f"CROSSLOCK_TEST_{name.upper()}"
 
 
+def _record(name: str) -> str:
+    return f"shared-{name}.json"
+
+
 def _preset(name: str) -> dict[str, str]:
     """The server's variables, if the environment already names such a server."""
     if not os.environ.get(_variable(name)):
@@ -83,22 +92,26 @@ def _ensure(name: str, *arguments: str) -> dict[str, str]:
 
 def _running(name: str, arguments: tuple[str, ...]) -> dict[str, str]:
     """The variables of a server from an earlier run; one that is dead or outdated is removed."""
-    for path in list(state_dir().glob(f"{name}-*/{_RECORD}")):
+    for path in list(state_dir().glob(f"*/{_record(name)}")):
         record = json.loads(path.read_text())
-        if process.find(path.parent) and record["arguments"] == list(arguments):
+        folders = [Path(folder) for folder in record["folders"]]
+        if all(map(process.find, folders)) and record["arguments"] == list(arguments):
             return dict(record["variables"])
-        remove(path.parent)
+        for folder in folders:
+            remove(folder)
     return {}
 
 
 def _start(name: str, arguments: tuple[str, ...]) -> dict[str, str]:
     began = time.monotonic()
-    server = KINDS[name](*arguments).__enter__()
+    options = {"valkey": "valkey" not in left_out()} if name == RedisCluster.kind else {}
+    server = KINDS[name](*arguments, **options).__enter__()
+    folders = [str(node.folder) for node in (server.nodes if isinstance(server, Cluster) else [server])]
     variables = {_variable(name): server.url}
     if isinstance(server, PgBouncer):
         variables[_variable("pgbouncer_session")] = server.session_url
-    record = server.folder / _RECORD
+    record = Path(folders[0], _record(name))
     record.touch(0o600)
-    record.write_text(json.dumps({"arguments": arguments, "variables": variables}))
-    sys.stderr.write(f"started {name} in {time.monotonic() - began:.1f} s: {server.folder}\n")
+    record.write_text(json.dumps({"arguments": arguments, "variables": variables, "folders": folders}))
+    sys.stderr.write(f"started {name} in {time.monotonic() - began:.1f} s: {folders[0]}\n")
     return variables
