@@ -50,10 +50,10 @@ impl RedisConnector {
 
     /// Logs in to the primary, or to any node of a Cluster. `place` picks one of the URL's addresses.
     pub async fn log_in(&self, place: usize) -> Result<(Connection, Server)> {
-        let address = match &self.source {
+        let (epoch, address) = match &self.source {
             Source::Url => return log_in(&self.options, &self.options.addresses[place]).await,
             Source::Sentinels(sentinels) => sentinels.find_primary().await?,
-            Source::Node(address, _) => address.clone(),
+            Source::Node(address, _) => (0, address.clone()),
         };
         let with_address =
             |error: Error| error.reworded(|cause| format!("the primary at {address}: {cause}"));
@@ -61,7 +61,11 @@ impl RedisConnector {
             Ok((_, server)) if server.is_replica => {
                 Err(Error::unreachable("it is a replica, so a failover is under way"))
             }
-            outcome => outcome,
+            Ok((mut connection, server)) => {
+                connection.epoch = epoch;
+                Ok((connection, server))
+            }
+            failure => failure,
         }
         .map_err(with_address)
     }
@@ -146,7 +150,7 @@ impl Connector for RedisConnector {
     async fn replace(&self, old: Arc<Connection>) -> Option<Result<Connection>> {
         let is_deposed = async {
             let Source::Sentinels(sentinels) = &self.source else { return std::future::pending().await };
-            sentinels.until_deposed(&old.address).await;
+            sentinels.until_deposed(&old).await;
         };
         tokio::select! {
             replacement = self.replace_if_silent(&old) => return replacement,

@@ -32,6 +32,8 @@ pub(super) struct Connection {
     /// How long a reply may take before the connection counts as silent.
     pub silence_limit: Duration,
     pub address: Address,
+    /// The epoch in which the sentinels named its server.
+    pub epoch: u64,
     pub is_cluster: bool,
     pub may_evict: bool,
     pub last_wait: LastWait,
@@ -83,6 +85,7 @@ impl Connection {
             task,
             silence_limit: Duration::MAX,
             address: address.clone(),
+            epoch: 0,
             is_cluster: false,
             may_evict: false,
             last_wait: LastWait::default(),

@@ -4,7 +4,7 @@
 //! knows of it before the others do, so every one is listened to, and the newest answer counts.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Mutex;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -21,12 +21,18 @@ use crate::stores::common::reconnect::{Connector, Reconnecting};
 const EVENTS: [&str; 2] = ["+switch-master", "+promoted-slave"];
 /// An event can be missed.
 const ASK_EVERY: Duration = Duration::from_secs(1);
+/// How long news of a failover outweighs the answers of sentinels that have not heard of it. It must end, because
+/// sentinels that are set up anew count their epochs from zero.
+const NEWS_LASTS: Duration = Duration::from_secs(15);
+
+/// A primary, after its epoch, which rises with each failover.
+type Primary = (u64, Address);
 
 pub(super) struct Sentinels {
     all: Vec<Reconnecting<Sentinel>>,
     news: Arc<Notify>,
-    /// That of the primary which was found last. It rises with each failover.
-    epoch: AtomicU64,
+    /// The successor that was heard of last, and until when that counts.
+    successor: Mutex<Option<(Primary, Moment)>>,
 }
 
 struct Sentinel {
@@ -68,8 +74,8 @@ impl Connector for Sentinel {
     }
 }
 
-/// The primary according to one sentinel, and its epoch.
-async fn ask(sentinel: &Reconnecting<Sentinel>) -> Result<(u64, Address)> {
+/// The primary according to one sentinel.
+async fn ask(sentinel: &Reconnecting<Sentinel>) -> Result<Primary> {
     let (connection, options) = (sentinel.get().await?, &sentinel.connector().options);
     let command = |word: &str| redis::cmd("SENTINEL").arg(word).take();
     let services = async || {
@@ -106,16 +112,16 @@ impl Sentinels {
         Sentinels {
             all: options.addresses.iter().map(sentinel).map(Reconnecting::new).collect(),
             news,
-            epoch: 0.into(),
+            successor: Mutex::default(),
         }
     }
 
     /// Each sentinel's answer, as it comes.
-    pub fn answers(&self) -> FuturesUnordered<impl Future<Output = Result<(u64, Address)>>> {
+    pub fn answers(&self) -> FuturesUnordered<impl Future<Output = Result<Primary>>> {
         self.all.iter().map(ask_by_name).collect()
     }
 
-    pub async fn find_primary(&self) -> Result<Address> {
+    pub async fn find_primary(&self) -> Result<Primary> {
         let (mut answers, mut limit) = (self.answers(), Moment::NEVER);
         let (mut newest, mut errors) = (None, Vec::new());
         while let Some(Some(answer)) = within(limit, answers.next()).await {
@@ -127,30 +133,44 @@ impl Sentinels {
                 Err(error) => errors.push(error),
             }
         }
-        let Some((epoch, address)) = newest else {
+        let heard = locked(&self.successor).clone().filter(|(_, until)| !until.has_passed());
+        let known = heard.map(|(primary, _)| primary).into_iter().chain(newest);
+        known.max_by_key(|(epoch, _)| *epoch).ok_or_else(|| {
             let error =
                 if errors.iter().all(Error::is_retryable) { Error::unreachable } else { Error::refused };
-            return Err(error(Vec::from_iter(errors.iter().map(Error::to_string)).join("; ")));
-        };
-        self.epoch.store(epoch, Relaxed);
-        Ok(address)
+            error(Vec::from_iter(errors.iter().map(Error::to_string)).join("; "))
+        })
     }
 
-    /// Resolves when a sentinel that is not behind names another primary than `address`.
-    pub async fn until_deposed(&self, address: &Address) {
-        let known_epoch = self.epoch.load(Relaxed);
+    /// Resolves when a sentinel that is not behind names another primary than the server of `connection`.
+    pub async fn until_deposed(&self, connection: &Connection) {
+        let mut epoch = connection.epoch;
         loop {
-            let names_another = |answer: Result<(u64, Address)>| {
-                let is_newer = |epoch| epoch > known_epoch || epoch == 0 && known_epoch == 0;
-                std::future::ready(
-                    answer.is_ok_and(|(epoch, primary)| is_newer(epoch) && primary != *address),
-                )
-            };
             tokio::select! {
-                true = self.answers().any(names_another) => return,
+                Some(successor) = self.successor_of(&connection.address, &mut epoch) => {
+                    *locked(&self.successor) = Some((successor, Moment::now() + NEWS_LASTS));
+                    return;
+                }
                 _ = within(Moment::now() + ASK_EVERY, self.news.notified()) => {}
             }
         }
+    }
+
+    /// Asks each sentinel once. If every one is behind `known_epoch`, they have been set up anew, and it is lowered.
+    async fn successor_of(&self, address: &Address, known_epoch: &mut u64) -> Option<Primary> {
+        let (mut answers, mut behind) = (self.answers(), Vec::new());
+        while let Some(answer) = answers.next().await {
+            let Ok((epoch, primary)) = answer else { continue };
+            if epoch < *known_epoch {
+                behind.push((epoch, primary));
+            } else if primary != *address && (epoch > *known_epoch || epoch == 0) {
+                return Some((epoch, primary));
+            }
+        }
+        let are_all_behind = behind.len() == self.all.len();
+        let (epoch, primary) = behind.into_iter().max().filter(|_| are_all_behind)?;
+        *known_epoch = epoch;
+        (primary != *address).then_some((epoch, primary))
     }
 
     pub fn close(&self) {
@@ -158,7 +178,7 @@ impl Sentinels {
     }
 }
 
-async fn ask_by_name(sentinel: &Reconnecting<Sentinel>) -> Result<(u64, Address)> {
+async fn ask_by_name(sentinel: &Reconnecting<Sentinel>) -> Result<Primary> {
     let address = &sentinel.connector().address;
     ask(sentinel).await.map_err(|error| error.reworded(|cause| format!("the sentinel at {address}: {cause}")))
 }
