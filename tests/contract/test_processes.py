@@ -149,7 +149,7 @@ def test_forked_child_keeps_its_own_sockets_and_none_to_the_store(store, name):
             held.release()
     """
     # On one store, enough sockets that the list of them takes several reads.
-    assert run_python(program, store.url(), name, 30 if store.name == "redis" else 1) == "[True]\n"
+    assert run_python(program, store.url(), name, 30 if store.name.startswith("redis") else 1) == "[True]\n"
 
 
 @pytest.mark.stores(ends_with_holder=True)

@@ -17,6 +17,7 @@ from .snapshot import assert_matches
 pytestmark = pytest.mark.stores(
     *(kind.name for kind in KINDS.values() if kind.shared and not kind.name.startswith("pgbouncer")),
     rows=False,
+    announces_nodes=False,
 )
 
 PREFIX = "App:"

@@ -92,7 +92,7 @@ def install(names: Iterable[str]) -> None:
     absent = [tool for tool in tools if not shutil.which(tool)]
     if "micromamba" in absent:
         raise ServerError(
-            "MySQL, Valkey and actionlint are not in Debian and come from conda-forge: put micromamba on PATH, "
+            "MySQL, Valkey and actionlint come from conda-forge: put micromamba on PATH, "
             "or set CROSSLOCK_TEST_MYSQL to the URL of a server of yours"
         )
     packages = {package for name in names for package in _DEBIAN[name]}

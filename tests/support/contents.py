@@ -19,6 +19,12 @@ def _redis_keys(url, prefix, cleanup):
     return len(set(client.scan_iter(f"*{prefix}*", count=1000)))
 
 
+def _redis_keys_on_every_primary(url, prefix, cleanup):
+    from .redis_nodes import primaries
+
+    return sum(_redis_keys(urlsplit(f"redis://{node}"), prefix, cleanup) for node in primaries(url.geturl()))
+
+
 def _zookeeper_nodes(url, prefix, cleanup):
     from kazoo.client import KazooClient
     from kazoo.exceptions import NoNodeError
@@ -62,6 +68,7 @@ COUNTERS = {
         ["postgres", "mysql", "postgres_table", "mysql_table", "postgres_laravel", "mysql_symfony"], _sql_rows
     ),
     "redis": _redis_keys,
+    **dict.fromkeys(["redis_sentinel", "redis_cluster"], _redis_keys_on_every_primary),
     "zookeeper": _zookeeper_nodes,
     "cassandra": _cassandra_rows,
     "cassandra_lack": _cassandra_rows,

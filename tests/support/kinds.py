@@ -35,6 +35,8 @@ class Kind:
     lists_emoji: bool = True
     # A failed attempt shows who holds the lock.
     names_rival: bool = False
+    # Its servers send a client to other addresses than the URL's.
+    announces_nodes: bool = False
     # It differs so little from others that only `make test-all` runs its tests.
     is_slow: bool = False
 
@@ -79,6 +81,7 @@ _SQL = Kind("sql", ends_with_holder=True, checks_password=True, knows=("host", "
 _POSTGRES_SCHEMES = ("postgres", "postgresql", "pgsql", "psql", "postgis", "timescale", "timescalegis")
 _POSTGRES = replace(_SQL, schemes=_POSTGRES_SCHEMES, readers=True)
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "rediscache", "tcp", "tls", "unix", "sentinel")
+_REDIS = Kind("redis", server="REDIS", leases=True, readers=True, names_rival=True)
 _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 # A row gets a second more than the ttl, because the server counts from the start of the current one.
 _CASSANDRA = Kind(
@@ -105,7 +108,9 @@ KINDS = {
         _rows("mysql", "symfony"),
         _rows("postgres", "shedlock", is_slow=True),
         _rows("mariadb", "shedlock"),
-        Kind("redis", _REDIS_SCHEMES, "REDIS", leases=True, readers=True, names_rival=True),
+        replace(_REDIS, schemes=_REDIS_SCHEMES),
+        replace(_REDIS, name="redis_sentinel", server="REDIS_SENTINEL", announces_nodes=True),
+        replace(_REDIS, name="redis_cluster", server="REDIS_CLUSTER", announces_nodes=True),
         Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
         _CASSANDRA,
         replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}),

@@ -72,6 +72,11 @@ class Store:
 
     def proxied(self):
         """The same store and prefix, reached through a new `proxy`."""
+        if self.announces_nodes:
+            from .redis_nodes import Proxies
+
+            proxies = Proxies(self.base_url, self._cleanup)
+            return Store(self.kind, proxies.url, self._cleanup, self.prefix, proxies)
         proxy = Proxy(urls.address(self.base_url))
         self._cleanup.callback(proxy.close)
         url = urls.with_address(self.base_url, f"127.0.0.1:{proxy.port}")
