@@ -2,6 +2,7 @@ import pytest
 import redis
 
 import servers
+from support.store import skip_if_left_out
 
 
 @pytest.fixture
@@ -9,6 +10,14 @@ def db(store):
     """redis-py's client of the shared server."""
     with redis.Redis.from_url(store.base_url) as db:
         yield db
+
+
+@pytest.fixture(params=[False, True], ids=["redis-server", "valkey-server"])
+def valkey(request):
+    """False, and then true."""
+    if request.param:
+        skip_if_left_out("valkey")
+    return request.param
 
 
 @pytest.fixture

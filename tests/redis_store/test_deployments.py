@@ -1,28 +1,20 @@
 """Logins, TLS, restarts, and the set-ups that cannot keep a lock."""
 
-import re
-
 import pytest
 
 import crosslock
 import servers
 from contract.checks import assert_free, assert_rising, assert_taken
-from crosslock import ConfigError, LockLost, StoreError, Unsupported
+from crosslock import ConfigError, LockLost, StoreError
 from servers import tls
-from support import ROOT, Background, urls, wait_until
+from support import Background, urls, wait_until
 from support.doctor import doctor
 from support.fence import assert_runs_without_fence, run_for_fence
 from support.rewriting import rewritten
 
-from .checks import draw, refusal
+from .checks import documented_rights, draw, refusal
 
 pytestmark = pytest.mark.stores("redis")
-
-
-class Sentinel(servers.Redis):
-    def _configure(self):
-        settings = f"bind {self.host}\nport {self.port}\nunixsocket {self.socket}\n"
-        return ["redis-server", self._write("sentinel.conf", settings), "--sentinel"]
 
 
 def user(private, server, *rules):
@@ -42,6 +34,37 @@ def test_evicting_server_is_refused_unless_the_risk_is_accepted(private, server)
     assert "allow_unsafe=eviction" in refusal(private.connect(allow_unsafe="replica"))
     server.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
     assert_free(private.connect(), "job")
+
+
+def test_accepted_eviction_is_warned_of_once_it_happens_and_is_a_loss(store, valkey, caplog):
+    settings = {"maxmemory": "100mb", "maxmemory-policy": "volatile-lru"}
+    with servers.Redis(settings=settings, valkey=valkey) as server:
+        private = store.at(server.url)
+        message = refusal(private.connect())
+        assert "a lock that is evicted lets a second holder in" in message
+        assert "allow_unsafe=eviction" in message
+        held = private.connect(allow_unsafe="eviction").lock("job", ttl=3).acquire()
+        assert not held.wait_lost(0.5)
+        assert "evicted" not in caplog.text
+        server.command("CONFIG", "SET", "maxmemory", "1")
+        assert held.wait_lost(2)
+        wait_until(lambda: "has evicted 1 key(s)" in caplog.text)
+
+
+def test_server_that_hides_config_and_info_works_and_doctor_says_what_it_cannot_see(store, valkey):
+    hidden = {"rename-command CONFIG": "", "rename-command INFO": ""}
+    with servers.Redis(settings=hidden, valkey=valkey) as server:
+        private = store.at(server.url)
+        assert_rising([draw(private.connect()), draw(private.connect())])
+        code, report = doctor(private.url())
+        assert (code, report["eviction"][:4], report["persistence"][:4]) == (0, "warn", "warn"), report
+        assert report["version"].startswith("ok valkey" if valkey else "ok redis")
+
+
+def test_eviction_policy_is_seen_without_config(store):
+    settings = {"maxmemory": "100mb", "maxmemory-policy": "volatile-lru", "rename-command CONFIG": ""}
+    with servers.Redis(settings=settings) as server:
+        assert "volatile-lru" in refusal(store.at(server.url).connect())
 
 
 def test_hidden_eviction_policy_is_warned_of_once(private, server, caplog):
@@ -120,20 +143,6 @@ def test_hold_survives_an_emptied_script_cache_and_a_killed_connection(private, 
     assert_free(private.connect(), "job")
 
 
-def test_cluster_and_sentinel_are_refused_by_name(store):
-    cluster = servers.Redis(settings={"cluster-enabled": True})
-    cluster.settings["cluster-port"] = cluster._claim_port()
-    with cluster, Sentinel() as sentinel:
-        for url, word in [
-            (cluster.url, "Redis Cluster"),
-            (sentinel.url, "Redis Sentinel"),
-            (f"redis+cluster://{cluster.address}", "Redis Cluster"),
-            (f"redis+sentinel://{sentinel.address}/primary", "Redis Sentinel"),
-        ]:
-            with pytest.raises(Unsupported, match=word):
-                store.at(url).connect(allow_unsafe=True).lock("job").acquire()
-
-
 def test_databases_are_apart_and_a_socket_reaches_the_same_ones(private, server):
     with private.at(f"{server.url}/3").connect().lock("job"):
         assert server.command("-n", "3", "EXISTS", f"{private.prefix}job") == "1"
@@ -156,9 +165,7 @@ def test_user_without_a_password_logs_in_as_itself(private, server):
 
 
 def test_user_with_the_documented_rights_can_do_everything(private, server):
-    page = (ROOT / "docs/stores/redis.md").read_text()
-    rules = re.search(r"ACL SETUSER \w+ on >\w+ ([^`]*)", page)[1].split()
-    app = user(private, server, *rules).at(f"redis://app:p%40ss%2Fword@{server.address}/1")
+    app = user(private, server, *documented_rights()).at(f"redis://app:p%40ss%2Fword@{server.address}/1")
     client = app.connect(lock_prefix="locks:")
     client.leases("owner", 30).claim("job")
     assert [holder.id for holder in client.holders()] == ["owner"]

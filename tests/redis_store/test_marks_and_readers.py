@@ -1,12 +1,13 @@
 """`once` and shared locks, beside redis-py and under an ACL."""
 
-import re
 import time
 
 import pytest
 
 from contract.checks import assert_free
-from support import ROOT, Background, wait_until
+from support import Background, wait_until
+
+from .checks import documented_rights
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -23,9 +24,7 @@ def test_readers_and_redis_py_exclude_each_other(store, db, name):
 
 
 def test_user_with_the_documented_rights_can_mark_and_share(private, server):
-    page = (ROOT / "docs/stores/redis.md").read_text()
-    rules = re.search(r"ACL SETUSER \w+ on >\w+ ([^`]*)", page)[1].split()
-    server.command("ACL", "SETUSER", "app", "on", ">password", *rules)
+    server.command("ACL", "SETUSER", "app", "on", ">password", *documented_rights())
     app = private.at(f"redis://app:password@{server.address}")
     client, other = (app.connect(lock_prefix="locks:") for _ in range(2))
 
