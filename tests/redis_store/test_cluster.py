@@ -69,7 +69,7 @@ def test_holds_survive_each_step_of_a_move_and_a_failover(store, cluster):
     held, reader = client.lock(f"{tag}held").acquire(), client.lock(f"{tag}read", shared=True).acquire()
     waiter, tokens = Background(private.connect().lock(f"{tag}held").acquire), []
 
-    def assert_all_is_well():
+    def assert_all_is_well(others=0):
         assert not held.wait_lost(1)
         reader.check()
         for each in (rival, private.connect()):
@@ -77,18 +77,30 @@ def test_holds_survive_each_step_of_a_move_and_a_failover(store, cluster):
             assert_taken(each, f"{tag}read")
         with client.lock(f"{tag}free"):
             assert_taken(rival, f"{tag}free")
-            assert len(rival.holders()) == 3
+            assert len(rival.holders()) == 3 + others
         work = client.once(f"{tag}work", 60)(lambda: "ran")
         assert [work(), work(), client.clear_once(f"{tag}work")] == ["ran", None, True]
         tokens.append(draw(client))
         assert not waiter.done()
 
+    early, late = ([client.lock(f"{tag}{when}", shared=True).acquire() for _ in range(2)] for when in "ab")
     source, target = cluster.primary(tag), cluster.begin_move(tag)
-    assert_all_is_well()
+    for leaving in early:
+        leaving.release()
+    assert_free(rival, f"{tag}a")
+    assert_all_is_well(others=2)
+    with pytest.raises(StoreError, match="TRYAGAIN") as raised:
+        rival.lock(f"{tag}read", shared=True).try_acquire()
+    assert raised.value.retryable
+    joining = Background(private.connect().lock(f"{tag}read", shared=True).acquire)
     cluster.move_keys(tag, source, target)
+    for leaving in late:
+        leaving.release()
+    assert_free(rival, f"{tag}b")
     assert_all_is_well()
     assert "errorstat_ASK" in source.command("INFO", "errorstats")
     cluster.end_move(tag, target)
+    joining.result().release()
     assert_all_is_well()
     assert "errorstat_MOVED" in source.command("INFO", "errorstats")
     # Ahead of the clock, so that only the counter can keep tokens rising.

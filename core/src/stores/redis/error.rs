@@ -4,8 +4,8 @@ use redis::{FromRedisValue, ServerError, Value};
 
 use crate::base::{Error, Result};
 
-/// Errors of a server that is starting, failing over or overloaded.
-const TRANSIENT: [&str; 9] = [
+/// Errors of a server that is starting, failing over, moving a slot or overloaded.
+const TRANSIENT: [&str; 11] = [
     "LOADING",
     "BUSY",
     "TRYAGAIN",
@@ -13,6 +13,8 @@ const TRANSIENT: [&str; 9] = [
     "NOREPLICAS",
     "max number of clients",
     "CLUSTERDOWN",
+    "cluster is down",
+    "non local key",
     "UNBLOCKED",
     "with replica instances",
 ];

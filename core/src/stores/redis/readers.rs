@@ -17,10 +17,11 @@ macro_rules! script {
         concat!(
             "local t=redis.call('TIME') local now=t[1]*1000+math.floor(t[2]/1000) \
              local v=redis.call('GET',KEYS[1]) local shared=v and v:sub(-14)=='\"shared\":true}' \
+             local function free() redis.call('DEL',KEYS[1],KEYS[2]) redis.pcall('PUBLISH',ARGV[1],'') end \
              local function settle() \
                  local last=redis.call('ZRANGE',KEYS[2],-1,-1,'WITHSCORES')[2] \
                  if last and last-now>0 then redis.call('PEXPIRE',KEYS[1],last-now) redis.call('PEXPIRE',KEYS[2],last-now) \
-                 else redis.call('DEL',KEYS[1],KEYS[2]) redis.pcall('PUBLISH',ARGV[1],'') end \
+                 else free() end \
              end ",
             $body
         )
@@ -44,9 +45,13 @@ pub(super) const RENEW: &str = script!(
      redis.call('ZADD',KEYS[2],now+ARGV[3],ARGV[2]) settle() return 1"
 );
 
-/// Arguments: any number of records.
+/// Arguments: any number of records. It never empties the set and then goes on: while a Cluster moves the slot, a
+/// script fails at a key that is gone.
 pub(super) const LEAVE: &str = script!(
-    "if not shared or redis.call('ZREM',KEYS[2],unpack(ARGV,2))==0 then return 0 end settle() return 1"
+    "local own=0 for i=2,#ARGV do if shared and redis.call('ZSCORE',KEYS[2],ARGV[i]) then own=own+1 end end \
+     if own==0 then return 0 end \
+     if #redis.call('ZRANGE',KEYS[2],0,own)==own then free() \
+     else redis.call('ZREM',KEYS[2],unpack(ARGV,2)) settle() end return 1"
 );
 
 /// Gives the time, and each reader's record with its end.
