@@ -58,6 +58,7 @@ def test_server_that_hides_config_and_info_works_and_doctor_says_what_it_cannot_
         assert_rising([draw(private.connect()), draw(private.connect())])
         code, report = doctor(private.url())
         assert (code, report["eviction"][:4], report["persistence"][:4]) == (0, "warn", "warn"), report
+        assert report["replica"].startswith("warn a primary that hides its replicas")
         assert report["version"].startswith("ok valkey" if valkey else "ok redis")
 
 

@@ -1,6 +1,7 @@
 """The list beside a lock, in which its waiters stand."""
 
 import re
+from concurrent.futures import wait
 
 import pytest
 
@@ -63,12 +64,19 @@ def test_waiters_that_die_or_give_up_leave_nothing_and_hold_nobody_up(store):
 
 
 @pytest.mark.stores("redis")
-@pytest.mark.parametrize("denied", ["-@list", "-lpos", "-lrem"])
-def test_user_without_the_rights_for_a_line_still_gets_its_turn(private, server, denied):
+@pytest.mark.parametrize("denied", ["-@list", "-lrem", "resetchannels"])
+def test_user_without_the_rights_for_a_line_gets_its_turn_and_joins_no_more(private, server, denied):
+    def wait_for_a_turn():
+        with private.connect().lock("job"):
+            waiter = Background(client.lock("job").acquire)
+            assert not wait([waiter], 0.4).done
+        waiter.result().release()
+
     server.command("ACL", "SETUSER", "default", denied)
-    with private.connect().lock("job"):
-        waiters = [Background(lambda: private.connect().lock("job").acquire().release()) for _ in range(3)]
-        wait_until(lambda: server.command("ACL", "LOG") or server.command("KEYS", "*line*"))
-    for waiter in waiters:
-        waiter.result()
-    assert doctor(private.url())[1]["rights"].startswith("warn waiters are not served in order")
+    client = private.connect()
+    wait_for_a_turn()
+    wait_until(lambda: server.command("ACL", "LOG"))
+    server.command("CONFIG", "RESETSTAT")
+    wait_for_a_turn()
+    assert "rpush" not in server.command("INFO", "commandstats")
+    assert doctor(private.url())[1]["rights"].startswith("warn waiters")

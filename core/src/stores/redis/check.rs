@@ -43,7 +43,7 @@ impl Server {
                 "replica",
                 format!("a primary that hides its replicas; {may_lose} if it has over {wanted}"),
             ),
-            None => pass("replica", "a primary"),
+            None => warn("replica", format!("a primary that hides its replicas; {may_lose} if it has any")),
         }
     }
 

@@ -131,15 +131,15 @@ impl Connection {
     }
 
     /// Listens to `channel` for good, from before any later command runs.
-    pub fn listen(&self, channel: &str, notice: Option<Arc<Notify>>) {
-        locked(&self.shared.state).listeners.extend(notice.map(|notice| (channel.into(), notice)));
+    pub fn listen(&self, channel: &str, notice: Arc<Notify>) {
+        locked(&self.shared.state).listeners.insert(channel.into(), notice);
         self.send_and_forget(redis::cmd("SUBSCRIBE").arg(channel));
     }
 
     /// Listens to `channel`, which nobody else here may.
     pub fn subscribe(self: &Arc<Self>, channel: String) -> Subscription {
         let notice = Arc::new(Notify::new());
-        self.listen(&channel, Some(notice.clone()));
+        self.listen(&channel, notice.clone());
         Subscription { connection: self.clone(), subject: channel, is_channel: true, notice }
     }
 

@@ -5,8 +5,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use redis::FromRedisValue;
+
 use super::Redis;
 use super::connection::Subscription;
+use super::error::Reply;
 use super::format::{eval, line_of};
 use crate::store::unique_token;
 use crate::stores::common::prelude::*;
@@ -39,6 +42,11 @@ impl RedisLine {
     pub fn new(store: Arc<Redis>, key: &str) -> RedisLine {
         RedisLine { store, key: line_of(key), entry: None, is_first: false }
     }
+
+    /// A user who lacks any of the rights for lines joins no more of them.
+    fn read<T: FromRedisValue>(&self, reply: Reply) -> Result<T> {
+        reply.into().inspect_err(|error| _ = self.store.has_no_lines.fetch_or(error.is_denied(), Relaxed))
+    }
 }
 
 #[async_trait]
@@ -48,12 +56,13 @@ impl Line for RedisLine {
             return Ok(0);
         }
         let route = self.store.nodes.route(&self.key).await?;
-        let (connection, mut script) = (&route.connection, FIND);
+        let (connection, mut script, mut listening) = (&route.connection, FIND, None);
         let known = self.entry.take().filter(|(_, news)| Arc::ptr_eq(&news.connection, connection));
         let (entry, _) = self.entry.insert(known.unwrap_or_else(|| {
             let id = connection.waiter_id.get_or_init(|| {
                 let id = unique_token();
-                connection.listen(&format!("{CHANNEL_START}{id}"), None);
+                listening =
+                    Some(connection.send(redis::cmd("SUBSCRIBE").arg(format!("{CHANNEL_START}{id}"))));
                 id
             });
             let entry = format!("{id}:{}", self.store.last_entry.fetch_add(1, Relaxed));
@@ -61,10 +70,11 @@ impl Line for RedisLine {
             (entry.clone(), connection.expect(entry))
         }));
         let answer = self.store.nodes.send_on(route, eval(script, &self.key).arg(&*entry), &|| None).await?;
-        answer
-            .reply
-            .into()
-            .inspect_err(|error| _ = self.store.has_no_lines.fetch_or(error.is_denied(), Relaxed))
+        // A waiter that cannot be told of its turn does better by polling the lock.
+        if let Some(listening) = listening {
+            self.read::<()>(listening.await?)?;
+        }
+        self.read(answer.reply)
     }
 
     async fn wait(&mut self) {
@@ -76,9 +86,8 @@ impl Line for RedisLine {
 
     async fn leave(&mut self, has_overtaken: bool) -> Result<()> {
         let Some((entry, _)) = self.entry.take() else { return Ok(()) };
-        self.store
-            .nodes
-            .call(&self.key, eval(LEAVE, &self.key).arg(entry).arg(CHANNEL_START).arg(has_overtaken))
-            .await
+        let mut leaving = eval(LEAVE, &self.key);
+        leaving.arg(entry).arg(CHANNEL_START).arg(has_overtaken);
+        self.read(self.store.nodes.send(&self.key, &leaving).await?.reply)
     }
 }

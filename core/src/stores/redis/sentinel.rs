@@ -63,7 +63,7 @@ impl Connector for Sentinel {
                 return Err(Error::refused("this is not a sentinel; their usual port is 26379"));
             }
             connection.silence_limit = began.elapsed() + ASK_EVERY;
-            EVENTS.into_iter().for_each(|event| connection.listen(event, Some(self.news.clone())));
+            EVENTS.into_iter().for_each(|event| connection.listen(event, self.news.clone()));
             Ok(connection)
         };
         in_time(self.options.connect_timeout / 2, connecting).await
