@@ -48,6 +48,11 @@ class Startable:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def url(self) -> str:
+        """The URL to give to crosslock."""
+        raise NotImplementedError
+
     def start(self) -> None:
         raise NotImplementedError
 
@@ -80,11 +85,6 @@ class Server(Startable):
         (self.folder / MARKER).touch()
         self._created = False
         self._provisioned = False
-
-    @property
-    def url(self) -> str:
-        """The URL to give to crosslock."""
-        raise NotImplementedError
 
     @property
     def address(self) -> str:

@@ -221,7 +221,10 @@ class RedisCluster(_Topology):
         return _until(f"a primary for slot {slot}", owner)
 
     def failover(self, key: str) -> Redis:
-        """`CLUSTER FAILOVER` on a replica of the node that has `key`. Gives the new primary."""
+        """`CLUSTER FAILOVER` on a replica of the node that has `key`. Gives the new primary.
+
+        A node stands for election only once in four times `down_after`, so by default only once.
+        """
         old = self.primary(key)
         new = _until("a replica", lambda: self.replicas_of(old))[0]
         new.command("CLUSTER", "FAILOVER")
