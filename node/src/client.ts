@@ -219,7 +219,7 @@ export class Client implements AsyncDisposable {
         true,
         checked.signal,
       );
-      return grant && new Held(name, grant);
+      return grant && new Held(name, grant).awaitOutcome();
     });
     return held ? { ran: true, value: await whileHeld(held, work) } : { ran: false, value: undefined };
   }

@@ -12,6 +12,8 @@ export abstract class Hold implements AsyncDisposable {
   readonly #name: string;
   readonly #members: readonly Hold[] | undefined;
   #stage: "held" | "releasing" | "forgotten" = "held";
+  /** Work runs under it, and `once` has yet to learn how that ends. */
+  #awaitsOutcome = false;
   #loss: unknown;
   #controller: AbortController | undefined;
   #observation: Observation | undefined;
@@ -71,7 +73,14 @@ export abstract class Hold implements AsyncDisposable {
    * @throws {LockLost} if the lock was lost while it was held.
    */
   release(): Promise<void> {
-    return this.end(false);
+    if (!this.#awaitsOutcome || this.#stage !== "held") return this.end(false);
+    return callAsync(() => native.release(this.#id, false));
+  }
+
+  /** @internal */
+  awaitOutcome(): this {
+    this.#awaitsOutcome = true;
+    return this;
   }
 
   /** @internal If the work has succeeded, `once` writes its mark before the release. */
@@ -203,7 +212,7 @@ export async function whileHeld<H extends Hold, T>(held: H, work: Work<H, T>): P
     result = await held.run(work);
   } catch (error) {
     const loss = mayBeAbortByLoss(error) ? held.abortReason : undefined;
-    await held.release().catch(() => {});
+    await held.end(false).catch(() => {});
     throw loss ?? error;
   }
   await held.end(true);

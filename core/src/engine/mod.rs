@@ -61,6 +61,8 @@ pub(crate) struct Engine {
     /// Those of them that are not instance ids, and so will end by themselves.
     blocks: AtomicUsize,
     next_sweep: Mutex<Moment>,
+    /// It has written a trial mark.
+    pub can_mark: AtomicBool,
     /// Limits the attempts under way, where there is a `max_held`.
     attempts: Option<Arc<Semaphore>>,
     /// How long connecting to the store takes, going by its quickest answer.
@@ -86,6 +88,7 @@ impl Engine {
             held: AtomicUsize::new(0),
             blocks: AtomicUsize::new(0),
             next_sweep: Mutex::new(Moment::now()),
+            can_mark: AtomicBool::new(false),
             attempts: target.settings.max_held.map(|_| Arc::new(Semaphore::new(ATTEMPTS_AT_ONCE))),
             target,
             connecting_takes: Mutex::default(),

@@ -8,10 +8,11 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use crate::api::{Client, Held, Lock, default_client};
-use crate::base::{Error, Moment, Result};
+use crate::base::{Error, Moment, Result, within};
 use crate::config::check_within;
 use crate::engine::{Engine, Hold, retrying};
 use crate::runtime::block_on;
+use crate::store::unique_token;
 
 impl Client {
     /// Work called `name`, which one caller in the fleet does per `within` (up to 5 years). See [`Once`].
@@ -155,12 +156,16 @@ impl Once {
             marked.map_err(|error| {
                 explain(with_outcome(error, "the work was not started, and may stay marked"))
             })?;
+        } else if !hold.engine.can_mark.load(Ordering::Relaxed) {
+            let trial = client.run("write the mark of", Some(name.clone()), try_marking);
+            trial.await.map_err(|error| with_outcome(error, "the work was not started"))?;
+            held.check()?;
         }
         Ok(Some(Run { held: Arc::new(held), ends, owes_mark: self.retry.into() }))
     }
 }
 
-/// Work that is under way. Dropping it, or releasing its lock, counts as a failure.
+/// Work that is under way. Unless it is finished, it has failed.
 pub struct Run {
     /// Its lock.
     pub held: Arc<Held>,
@@ -201,6 +206,16 @@ fn with_outcome(error: Error, outcome: &str) -> Error {
 async fn is_marked(engine: &Engine, name: &Arc<str>) -> Result<bool> {
     let name = engine.prefixed(name);
     retrying!(engine, engine.store.is_marked(&name))
+}
+
+/// A client that may read marks and not write them would do the work on every call, so it writes a trial mark first.
+async fn try_marking(engine: Arc<Engine>) -> Result<()> {
+    let name = engine.prefixed(&format!("crosslock-trial-{}", unique_token()).into());
+    retrying!(engine, engine.store.mark(&name, Duration::ZERO))?;
+    engine.can_mark.store(true, Ordering::Relaxed);
+    // If this fails, the mark is swept like any that has run out.
+    within(Moment::now() + engine.slow_reply(), engine.store.unmark(&name)).await;
+    Ok(())
 }
 
 /// Work that has taken all of its period needs no mark.

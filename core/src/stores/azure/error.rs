@@ -65,8 +65,8 @@ pub(super) fn explain(error: &azure_core::Error) -> Error {
         _ if is_transient(status) => Error::unreachable(said),
         (_, "ContainerDisabled" | "AccountIsDisabled") => Error::refused(said),
         (401 | 403, _) => Error::refused(format!(
-            "{said}; check the credential, its expiry and its rights to read, write and list blobs, the \
-             account's firewall, and this machine's clock"
+            "{said}; check the credential, its expiry and its rights to read, write, delete and list blobs, \
+             the account's firewall, and this machine's clock"
         ))
         .denied_if(status == 403),
         _ => Error::refused(said),

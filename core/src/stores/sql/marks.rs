@@ -12,6 +12,8 @@ use crate::stores::common::prelude::*;
 /// Without a layout. With one, the name is that of the lock table, with [`SUFFIX`].
 const TABLE: &str = "crosslock_once";
 pub(super) const SUFFIX: &str = "_once";
+/// The key of the advisory lock under which Postgres creates it: "cros" and "once".
+const CREATING: &str = "1668444019, 1869505381";
 const SWEPT_AT_ONCE: usize = 1000;
 
 #[derive(Clone)]
@@ -131,19 +133,21 @@ impl MarkTable {
     }
 
     /// Advisory locks belong to a whole database, so all its roles must use one table, whatever their `search_path`.
-    async fn locate(&self, session: &mut dyn Session, name: Option<&str>) -> Result<String, Failure> {
-        if name.is_some() || self.product == MySql {
-            return Ok(name.unwrap_or(TABLE).into());
-        }
+    /// So they take turns to create it, and then the oldest counts.
+    async fn locate(&self, session: &mut dyn Session, may_create: bool) -> Result<Option<String>, Failure> {
         let search = format!(
             "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
              WHERE relname = '{TABLE}' AND relkind IN ('r', 'p') AND relpersistence <> 't' ORDER BY c.oid LIMIT 1"
         );
+        if may_create {
+            let create = format!("IF NOT EXISTS ({search}) THEN {}; END IF", self.create(TABLE));
+            session.query(format!("DO $$ BEGIN PERFORM pg_advisory_xact_lock({CREATING}); {create}; END $$")).await?;
+        }
         let in_schema = |row: TextRow| format!("{}.{TABLE}", Postgres.quoted(row.text(0)));
-        Ok(session.query(search).await?.pop().map_or(TABLE.into(), in_schema))
+        Ok(session.query(search).await?.pop().map(in_schema))
     }
 
-    /// An account that could read marks and not write them would do the work on every call, so the first look fails.
+    /// The first look checks every right, so that its error can give the statement that an administrator needs.
     async fn find_or_create(&self, session: &mut dyn Session, name: Option<&str>) -> Result<String, Failure> {
         let write_nothing = |table: &str| {
             format!(
@@ -151,15 +155,25 @@ impl MarkTable {
                  UPDATE {table} SET expires_at = expires_at WHERE false; DELETE FROM {table} WHERE false"
             )
         };
-        let mut table = self.locate(session, name).await?;
-        let mut outcome = session.query(write_nothing(&table)).await;
-        if outcome.is_err() && session.last_cause() == Cause::Moved && self.may_create {
-            outcome = session.query(self.create(&table)).await;
-            if outcome.is_ok() || session.last_cause() == Cause::Duplicate {
-                table = self.locate(session, name).await?;
-                outcome = session.query(write_nothing(&table)).await;
+        let mut table = String::from(name.unwrap_or(TABLE));
+        let outcome = async {
+            if name.is_none() && self.product == Postgres {
+                let found = match self.locate(session, false).await? {
+                    None => self.locate(session, self.may_create).await?,
+                    found => found,
+                };
+                table = found.unwrap_or(TABLE.into());
             }
+            let mut outcome = session.query(write_nothing(&table)).await;
+            if outcome.is_err() && session.last_cause() == Cause::Moved && self.may_create {
+                outcome = session.query(self.create(&table)).await;
+                if outcome.is_ok() || session.last_cause() == Cause::Duplicate {
+                    outcome = session.query(write_nothing(&table)).await;
+                }
+            }
+            outcome
         }
+        .await;
         let rights = "once needs SELECT, INSERT, UPDATE and DELETE on this table, in the URL's database";
         let explain = |cause: &str| format!("{cause}; {rights}:\n{};", self.create(&table));
         match outcome {
