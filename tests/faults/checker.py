@@ -10,6 +10,8 @@ from .history import History
 RECOVERY_MARGIN = 8
 # Added to the time within which a dropped lock must be noticed, for a round trip on a busy machine.
 ROUND_TRIP = 1
+# A new leader is due within `ttl`, the store's lateness and this: a round trip, and a pause after an error.
+SUCCESSION_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Verdict:
     windows: list = field(default_factory=list)
     # From the end of the faults until every name and every client had been granted again.
     recovery: float | None = None
+    # How many readers were granted a name that a reader in another process validly held.
+    readers_together: int = 0
+    # For each ousted leader, how long it took until another led.
+    successions: list = field(default_factory=list)
 
     @property
     def broken_rules(self):
@@ -50,13 +56,16 @@ def check(history: History):
     verdict = Verdict()
     for rule in (_exclusion, _tokens, _writes, _losses, _silences, _recovery, _leftovers):
         rule(history, verdict)
+    for rule in (_sharing, _marks, _successions):
+        rule(history, verdict)
     for time, text in history.problems:
         verdict.fail("unexpected", time, text)
     verdict.violations.sort(key=lambda violation: violation.time)
     return verdict
 
 
-def _exclusion(history, verdict):
+def _overlaps(history):
+    """Each hold, with each other that was granted its name while it was valid."""
     for holds in history.grants_by_name().values():
         valid = []
         for later in holds:
@@ -64,9 +73,28 @@ def _exclusion(history, verdict):
             for earlier in valid:
                 # A grant that was never seen valid may be an old one, recorded after a pause.
                 if later.valid_until is not None or later.asked > earlier.granted:
-                    _judge_overlap(history, verdict, earlier, later)
+                    yield earlier, later
             if later.valid_until is not None:
                 valid.append(later)
+
+
+def _are_readers(*holds):
+    return all(hold.mode == "shared" for hold in holds)
+
+
+def _exclusion(history, verdict):
+    for earlier, later in _overlaps(history):
+        if not _are_readers(earlier, later):
+            _judge_overlap(history, verdict, earlier, later)
+
+
+def _sharing(history, verdict):
+    """Readers that only ever take turns would pass every other rule."""
+    pairs = (pair for pair in _overlaps(history) if _are_readers(*pair))
+    verdict.readers_together = len({later.id for earlier, later in pairs if earlier.client != later.client})
+    has_readers = any(map(_are_readers, history.holds.values()))
+    if has_readers and history.faults_ended is not None and not verdict.readers_together:
+        verdict.fail("readers-apart", history.faults_ended, "no two processes ever shared a lock")
 
 
 def _judge_overlap(history, verdict, earlier, later):
@@ -81,7 +109,9 @@ def _judge_overlap(history, verdict, earlier, later):
     ]
     if not causes:
         length = min(earlier.valid_until, later.valid_until or start) - start
-        return verdict.fail("overlap", start, f"{both} for {length:.3f} s")
+        modes = {earlier.mode, later.mode}
+        rule = "two-leaders" if "lead" in modes else "beside-reader" if "shared" in modes else "overlap"
+        return verdict.fail(rule, start, f"{both} for {length:.3f} s")
 
     def length(hold):
         return (hold.valid_until or start) - start
@@ -109,12 +139,23 @@ def _tokens(history, verdict):
         for hold in fenced:
             if not 0 < hold.token < 2**63:
                 verdict.fail("token", hold.granted, f"{hold.id} got {hold.token}, which is out of range")
-        for earlier, later in itertools.pairwise(fenced):
+        for earlier, later in _in_token_order(fenced):
             if later.token <= earlier.token:
                 text = (
                     f"{later.id} got {later.token} for {later.name}, after {earlier.id} got {earlier.token}"
                 )
                 verdict.fail("token", later.granted, text)
+
+
+def _in_token_order(holds):
+    """Pairs whose tokens must rise. Readers that hold together may draw theirs in either order."""
+    writer, readers = [], []
+    for later in holds:
+        is_reader = _are_readers(later)
+        before = [hold for hold in readers if not is_reader or hold.token_drawn < later.granted]
+        if earlier := max(writer + before, key=lambda hold: hold.token, default=None):
+            yield earlier, later
+        writer, readers = (writer, [*readers, later]) if is_reader else ([later], [])
 
 
 def _writes(history, verdict):
@@ -157,6 +198,59 @@ def _silences(history, verdict):
                     verdict.fail("bypass", hold.granted, f"{hold.id} was granted during {fault.kind}")
 
 
+def _marks(history, verdict):
+    for runs in history.grants_by_name().values():
+        marked = []
+        for later in (run for run in runs if run.within):
+            # A run starts after it was asked for, so its mark lasts at least this long.
+            marked = [run for run in marked if later.granted < run.asked + run.within]
+            for earlier in marked:
+                if _had_to_see_mark(history, earlier, later) and not _forgot(history, earlier, later):
+                    rule = "ran-twice" if earlier.mode == "no-retry" else "ran-again"
+                    gap = later.granted - earlier.granted
+                    text = f"{later.id} ran {later.name} {gap:.3f} s after {earlier.id}, whose mark lasted"
+                    verdict.fail(rule, later.granted, text)
+            marked.append(later)
+
+
+def _had_to_see_mark(history, earlier, later):
+    if earlier.mode == "no-retry":
+        # After a pause, the one that was recorded second can be the one whose mark ran out.
+        return later.granted < later.asked + later.within
+    if earlier.outcome not in ("released", "raised"):
+        return False
+    if later.asked > earlier.ended:
+        return True
+    # It was already waiting. The mark comes before the release, so only a lock that ended early lets it by.
+    was_dropped = any(drop.start < later.granted and _could_drop(drop, earlier) for drop in history.drops)
+    return earlier.outcome == "released" and later.valid_until is not None and not was_dropped
+
+
+def _forgot(history, earlier, later):
+    first_asked = min(earlier.asked, later.asked)
+    return any(d.forgets and first_asked < d.end and d.start < later.granted for d in history.drops)
+
+
+def succession_limit(history):
+    return history.ttl + history.lateness + SUCCESSION_MARGIN
+
+
+def wait_for_successor(history, ousting):
+    """How long after the ousting another client led."""
+    terms = (hold for hold in history.holds.values() if hold.mode == "lead" and hold.client != ousting.client)
+    starts = (term.granted for term in terms if (term.valid_until or 0) > ousting.time)
+    return max(0, min(starts, default=math.inf) - ousting.time)
+
+
+def _successions(history, verdict):
+    for ousting in history.oustings:
+        wait, limit = wait_for_successor(history, ousting), succession_limit(history)
+        verdict.successions.append(float(wait))
+        if wait > limit:
+            text = f"nobody led within {limit} s of {ousting.kind}, which hit {ousting.client}"
+            verdict.fail("no-leader", ousting.time, text)
+
+
 def waits_since_faults(history):
     """For each name and each client, how long after the faults it got its first grant."""
     waits = {}
@@ -175,9 +269,12 @@ def waits_since_faults(history):
 def _recovery(history, verdict):
     if history.faults_ended is None:
         return
-    waits, limit = waits_since_faults(history), history.ttl + RECOVERY_MARGIN
-    verdict.recovery = max(waits.values(), default=math.inf)
+    waits = waits_since_faults(history)
+    # Work that is done once also has to wait for its last mark to run out.
+    marks = {hold.name: hold.within for hold in history.holds.values() if hold.within}
+    verdict.recovery = max((wait for who, wait in waits.items() if who not in marks), default=math.inf)
     for who, wait in waits.items():
+        limit = history.ttl + RECOVERY_MARGIN + marks.get(who, 0)
         if wait > limit:
             verdict.fail(
                 "recovery", history.faults_ended, f"{who} had no grant within {limit} s of the last fault"

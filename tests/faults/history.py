@@ -3,15 +3,18 @@
 A workload appends each event with one system call, as `TIME EVENT HOLD DETAIL`, so SIGKILL loses nothing.
 A hold's id is `CLIENT.INCARNATION.TASK.NUMBER`. The events, and when their time is read:
 
-    ask NAME            before the acquire
-    grant WALL-CLOCK    after it; or else busy, cancel, outage MESSAGE (retryable) or error MESSAGE
+    ask NAME MODE       before the acquire; `once` adds its `within`
+    grant WALL-CLOCK    after it; or else busy, skip, cancel, outage MESSAGE (retryable) or error MESSAGE
     token NUMBER        after it was drawn; or else lost, outage or error
     valid               before a check that found the hold valid
     lost                after a check that found it lost
     told                after the loss was announced, by `wait_lost` or the abort signal
     release             before the release
     released, raised    after it returned, or raised LockLost
+    ended               in place of those, when a term ends, or a run of `once` or its mark fails
     idle                when all the process's tasks have ended
+
+The modes are lock, shared, once, no-retry (`once` with `retry=False`) and lead (a term of an election).
 """
 
 from collections import Counter
@@ -25,15 +28,19 @@ class Hold:
     id: str
     name: str
     asked: float
+    mode: str = "lock"
+    within: float = 0
     granted: float | None = None
     # Lost is final, so the hold was valid from `granted` to this.
     valid_until: float | None = None
     lost: float | None = None
     token: int | None = None
+    token_drawn: float | None = None
     told: bool = False
     release: float | None = None
     # The event that ended it. One whose process was killed has "killed".
     outcome: str | None = None
+    ended: float | None = None
     wall_clock: float | None = None
 
     @property
@@ -66,6 +73,17 @@ class Drop:
     # It took only this client's locks, or only this one.
     client: str | None = None
     hold: str | None = None
+    # It lost all its data, and so the marks of `once` too.
+    forgets: bool = False
+
+
+@dataclass
+class Ousting:
+    """From `time` on, the elected leader was dead, frozen or cut off, and there was no other fault."""
+
+    kind: str
+    time: float
+    client: str
 
 
 @dataclass
@@ -78,9 +96,12 @@ class Write:
 @dataclass
 class History:
     ttl: float
+    # How long after the ttl the store may still keep the lock of a silent holder.
+    lateness: float = 1
     holds: dict = field(default_factory=dict)
     faults: list = field(default_factory=list)
     drops: list = field(default_factory=list)
+    oustings: list = field(default_factory=list)
     # In the order in which the resource took them.
     writes: list = field(default_factory=list)
     # Errors that no fault explains, and processes that misbehaved, as (time, text).
@@ -100,7 +121,8 @@ class History:
         time = float(time)
         self.counts[event] += 1
         if event == "ask":
-            self.holds[id] = self.open[id] = Hold(id, detail, time)
+            name, mode, within = [*detail.split(), 0][:3]
+            self.holds[id] = self.open[id] = Hold(id, name, time, mode, float(within))
         if event == "error":
             self.problems.append((time, f"{id} got the error {detail}"))
         if event in ("ask", "idle"):
@@ -109,8 +131,9 @@ class History:
         match event:
             case "grant":
                 hold.granted, hold.wall_clock = time, float(detail)
+                self.counts[f"{hold.mode} grant"] += 1
             case "token":
-                hold.token = int(detail)
+                hold.token, hold.token_drawn = int(detail), time
             case "valid":
                 hold.valid_until = time
             case "lost":
@@ -121,8 +144,8 @@ class History:
                 hold.release = time
             case "outage" | "error" if hold.granted is not None:
                 pass
-            case "busy" | "cancel" | "outage" | "error" | "released" | "raised":
-                hold.outcome = event
+            case "busy" | "skip" | "cancel" | "outage" | "error" | "released" | "raised" | "ended":
+                hold.outcome, hold.ended = event, time
                 del self.open[id]
                 if event == "released":
                     hold.valid_until = hold.release

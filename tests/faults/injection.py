@@ -40,8 +40,17 @@ class Injection:
 
     @contextlib.contextmanager
     def on_client(self, role=None):
-        """A client that no other fault is using: a `holder` of a long lock, a mere `waiter`, or any."""
+        """A client that no other fault is using: a long lock's `holder`, a `runner`, a `waiter`, or any."""
         with self.state.reserve_client(role, self.rng) as client:
+            if client is None:
+                raise NoTarget
+            with self._recorded(client):
+                yield client
+
+    @contextlib.contextmanager
+    def on_leader(self):
+        """The elected leader, while the store and all other clients are healthy."""
+        with self.state.reserve_leader() as client:
             if client is None:
                 raise NoTarget
             with self._recorded(client):
@@ -56,9 +65,10 @@ class Injection:
                 yield
 
     @contextlib.contextmanager
-    def dropping(self, client=None, notice=None):
+    def dropping(self, client=None, notice=None, forgets=False):
         """Around the act that makes the store drop locks. Only this excuses an overlap."""
-        drop = Drop(self.kind, time.monotonic(), 0, notice or self.ttl / 3, client and client.name)
+        whose = client and client.name
+        drop = Drop(self.kind, time.monotonic(), 0, notice or self.ttl / 3, whose, forgets=forgets)
         yield drop
         drop.end = time.monotonic()
         self.state.history.drops.append(drop)
@@ -198,6 +208,8 @@ def client_faults(kind):
     faults = {
         "kill holder": partial(kill, "holder"),
         "kill waiter": partial(kill, "waiter"),
+        "kill runner": partial(kill, "runner"),
+        "pause runner": partial(_pause, "runner"),
         "pause holder": partial(_pause, "holder"),
         "pause waiter": partial(_pause, "waiter"),
         "step clock": _step_clock,

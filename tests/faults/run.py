@@ -16,6 +16,7 @@ from .clients import Client
 from .fenced import FencedResource
 from .history import History
 from .injection import Injection, NoTarget, client_faults, kill
+from .oustings import leader_faults
 from .scheduler import Scheduler
 from .state import RunState
 from .topologies import SETUPS
@@ -24,7 +25,7 @@ from .topologies import SETUPS
 def run(store, seed, goal, folder, flaw=None):
     """Gives the history and its verdict. The clients' own records and logs stay in `folder`."""
     kind, setup = KINDS[store], SETUPS[store]
-    history = History(ttl=kind.short_ttl)
+    history = History(ttl=kind.short_ttl, lateness=kind.lateness)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with contextlib.ExitStack() as cleanup:
@@ -38,8 +39,9 @@ def run(store, seed, goal, folder, flaw=None):
         def make_plan(label, url):
             # A flaw shows only in a hold that outlasts the fault.
             longest = 5 if flaw else 2
-            tasks = plan.contend(Random(f"{seed}/{store}/{label}"), history.ttl, setup.rest, longest)
-            return plan.complete(flags, label, url, tasks, flaw=flaw)
+            rng = Random(f"{seed}/{store}/{label}")
+            tasks = plan.contend(rng, history.ttl, setup.rest, longest, kind.readers)
+            return plan.complete(flags, label, url, tasks, terms=plan.lead(rng, history.ttl), flaw=flaw)
 
         languages = ["python"] * 4 if flaw else LANGUAGES * 2
         clients = [
@@ -47,7 +49,7 @@ def run(store, seed, goal, folder, flaw=None):
             for number, language in enumerate(languages, 1)
         ]
         state = RunState(kind, topology, clients, history, writes)
-        faults = client_faults(kind) | topology.faults
+        faults = client_faults(kind) | leader_faults(kind) | topology.faults
         faults = {name: faults[name] for name in goal.kinds or faults}
         for client in clients:
             state.wait_until_working(client)
@@ -65,7 +67,9 @@ def _recover(state, flags, rng):
     history.faults_ended = time.monotonic()
     (flags / "faults_ended").touch()
     state.wait_for(
-        lambda: math.inf not in checker.waits_since_faults(state.catch_up()).values(), patience, 0.2
+        lambda: math.inf not in checker.waits_since_faults(state.catch_up()).values(),
+        patience + plan.WITHIN * history.ttl,
+        0.2,
     )
     (flags / "stop").touch()
     if not state.wait_for(lambda: state.catch_up().counts["idle"] == len(state.clients), 2 * patience):

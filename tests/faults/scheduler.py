@@ -9,12 +9,14 @@ from random import Random
 
 from . import checker
 from .injection import Injection, NoTarget
+from .oustings import OUSTINGS
 
 
 @dataclass(frozen=True)
 class Goal:
     """Besides these counts, each kind of fault must hit once. A run that is not there in `seconds` fails."""
 
+    # Of plain, exclusive locks.
     grants: int
     faults: int
     seconds: float
@@ -62,7 +64,7 @@ class Scheduler:
         history = self._state.catch_up()
         hits = Counter(fault.kind for fault in history.faults if fault.hit)
         is_short = {
-            "grants": history.counts["grant"] < self._goal.grants,
+            "grants": history.counts["lock grant"] < self._goal.grants,
             "faults": hits.total() < self._goal.faults,
             **{kind: not hits[kind] for kind in self._faults},
         }
@@ -76,7 +78,7 @@ class Scheduler:
     def _next_kind(self, lacking, under_way):
         """The first eligible kind in the queue. Once the counts are met, that is one that has yet to hit."""
         eligible = set(self._faults) if lacking & {"grants", "faults"} else lacking - under_way
-        of_servers = {*self._state.topology.faults, "force release"}
+        of_servers = {*self._state.topology.faults, "force release", *OUSTINGS}
         if under_way & of_servers:
             eligible -= of_servers
         if not eligible:

@@ -5,7 +5,10 @@ import threading
 import time
 
 from .clients import far_ports
-from .plan import LONG_NAMES
+from .plan import ELECTION, LONG_NAMES, ONCE_NAMES, PLAIN_NAMES
+
+# What a client must validly hold to have each role.
+_HELD_BY = {"holder": LONG_NAMES, "runner": ONCE_NAMES, "leader": [ELECTION]}
 
 
 class RunState:
@@ -64,17 +67,21 @@ class RunState:
 
     def has_role(self, client, role):
         holds = self.open_holds(client)
-        if role == "holder":
+        if role in _HELD_BY:
             # A client that is paused, or just resumed, has yet to record that its hold has lapsed.
             recent = time.monotonic() - self.history.ttl
             checked = [h for h in holds if h.valid_until and h.valid_until > recent]
-            return any(h.name in LONG_NAMES and not (h.lost or h.release) for h in checked)
+            return any(h.name in _HELD_BY[role] and not (h.lost or h.release) for h in checked)
         if role == "waiter":
-            return bool(holds) and not any(hold.granted for hold in holds)
+            plain = [hold for hold in holds if hold.name in PLAIN_NAMES]
+            return bool(plain) and not any(hold.granted for hold in plain)
         return bool(holds)
 
     def is_holder(self, client):
         return self.has_role(client, "holder")
+
+    def leader(self):
+        return next((client for client in self.clients if self.has_role(client, "leader")), None)
 
     @contextlib.contextmanager
     def reserve_client(self, role, rng):
@@ -95,6 +102,18 @@ class RunState:
             yield client
         finally:
             self._reserved.discard(client)
+
+    @contextlib.contextmanager
+    def reserve_leader(self):
+        """Gives `None` if nobody leads in time. There is no other fault meanwhile."""
+        with self.reserve_server(alone=True):
+            client = self.wait_for(self.leader)
+            with self.lock:
+                self._reserved.add(client)
+            try:
+                yield client
+            finally:
+                self._reserved.discard(client)
 
     @contextlib.contextmanager
     def reserve_server(self, alone):

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from . import checker, timeline
-from .history import Drop, Fault, History, Write
+from .history import Drop, Fault, History, Ousting, Write
 from .state import RunState
 
 TTL = 6
@@ -21,9 +21,10 @@ def history_of(*holds, **fields):
     return history
 
 
-def hold(id, granted, *events, asked=None, name="job"):
+def hold(id, granted, *events, asked=None, name="job", mode="lock"):
     """Each event is `TIME EVENT [DETAIL]`."""
-    lines = [f"{granted - 0.01 if asked is None else asked} ask {id} {name}", f"{granted} grant {id} 0"]
+    asked = granted - 0.01 if asked is None else asked
+    lines = [f"{asked} ask {id} {name} {mode}", f"{granted} grant {id} 0"]
     for event in events:
         time, what, *detail = event.split()
         lines.append(" ".join([time, what, id, *detail]))
@@ -160,7 +161,7 @@ def test_recovery_is_the_longest_wait_of_any_name_or_client():
     [
         clean(B, 10.1 + TTL + checker.RECOVERY_MARGIN, 99),
         clean(B, 1, 2),
-        ["11 ask rust-1.1.1.0 other", "12 busy rust-1.1.1.0"],
+        ["11 ask rust-1.1.1.0 other lock", "12 busy rust-1.1.1.0"],
     ],
     ids=["a late client", "a stuck client", "a stuck name"],
 )
@@ -178,7 +179,113 @@ def test_a_lock_that_is_left_held_fails():
 
 @pytest.mark.parametrize(("event", "rules"), [("error", {"unexpected"}), ("outage", set())])
 def test_only_retryable_errors_are_put_down_to_faults(event, rules):
-    assert broken([f"1 ask {A} job", f'2 {event} {A} "why"']) == rules
+    assert broken([f"1 ask {A} job lock", f'2 {event} {A} "why"']) == rules
+
+
+READER, LEADER = {"mode": "shared"}, {"mode": "lead"}
+ONCE, NO_RETRY = {"mode": "once 10"}, {"mode": "no-retry 10"}
+
+
+def test_readers_may_overlap_and_are_counted():
+    readers = clean(A, 1, 5, **READER), clean(B, 2, 5, **READER), clean(C, 3, 4, **READER)
+    verdict = checker.check(history_of(*readers))
+    assert (verdict.violations, verdict.readers_together) == ([], 2)
+
+
+@pytest.mark.parametrize(("first", "second"), [(READER, {}), ({}, READER)])
+def test_a_writer_may_not_overlap_a_reader(first, second):
+    assert broken(clean(A, 1, 3, **first), clean(B, 2, 4, **second)) == {"beside-reader"}
+
+
+def test_a_drop_of_one_reader_does_not_excuse_a_writer_beside_another():
+    holds = lost(A, 1, 3, **READER), lost(B, 1, 3, **READER), clean(C, 2.5, 4)
+    assert broken(*holds, drops=[reset(client="rust-1")]) == {"beside-reader"}
+
+
+@pytest.mark.parametrize(
+    ("other", "start", "rules"),
+    [(B, 11.5, set()), (B, 13, {"readers-apart"}), ("rust-1.1.1.0", 11.5, {"readers-apart"})],
+)
+def test_readers_of_two_processes_must_overlap_at_some_time(other, start, rules):
+    assert broken(clean(A, 11, 12, **READER), clean(other, start, 14, **READER), faults_ended=10) == rules
+
+
+@pytest.mark.parametrize(("first", "second"), [(READER, {}), ({}, READER), (READER, READER)])
+def test_tokens_rise_across_both_kinds(first, second):
+    assert broken(clean(A, 1, 2, 5, **first), clean(B, 3, 4, 6, **second)) == set()
+    assert broken(clean(A, 1, 2, 5, **first), clean(B, 3, 4, 5, **second)) == {"token"}
+
+
+@pytest.mark.parametrize(("token", "rules"), [(8, set()), (6, {"token"})])
+def test_readers_draw_tokens_in_any_order_and_a_writers_is_above_all(token, rules):
+    readers = hold(A, 1, "2.5 token 7", "3 valid", **READER), clean(B, 2, 3, 5, **READER)
+    assert broken(*readers, clean(C, 4, 5, token)) == rules
+
+
+@pytest.mark.parametrize("first", [clean(A, 1, 2, **ONCE), lost(A, 1, 2, **ONCE)])
+@pytest.mark.parametrize(("start", "rules"), [(10.9, {"ran-again"}), (11, set())])
+def test_work_is_not_run_again_while_its_mark_lasts(first, start, rules):
+    assert broken(first, clean(B, start, 12, **ONCE)) == rules
+
+
+@pytest.mark.parametrize("ending", [("2 release", "2 ended"), ()], ids=["failed", "killed"])
+@pytest.mark.parametrize(("mode", "rules"), [(ONCE, set()), (NO_RETRY, {"ran-twice"})])
+def test_work_that_did_not_succeed_runs_again_only_with_retry(ending, mode, rules):
+    assert broken(hold(A, 1, "2 valid", *ending, **mode), clean(B, 3, 4, **mode)) == rules
+
+
+@pytest.mark.parametrize(("drops", "rules"), [([], {"ran-again"}), ([reset(1.6, 1.7)], set())])
+def test_a_caller_that_waited_for_a_run_must_see_its_mark_unless_the_lock_was_dropped(drops, rules):
+    assert broken(clean(A, 1, 2, **ONCE), clean(B, 2.1, 3, asked=1.5, **ONCE), drops=drops) == rules
+
+
+def test_a_run_that_began_before_a_lost_holder_wrote_its_mark_passes():
+    late = hold(A, 1, "2 valid", *(f"9 {event}" for event in ("lost", "told", "release", "raised")), **ONCE)
+    assert broken(late, clean(B, 8, 10, **ONCE)) == set()
+
+
+def test_a_run_that_a_paused_client_records_after_its_mark_ran_out_passes():
+    assert broken(hold(A, 13, asked=1, **NO_RETRY), clean(B, 12, 12.5, **NO_RETRY)) == set()
+
+
+@pytest.mark.parametrize(("mode", "rule"), [(ONCE, "ran-again"), (NO_RETRY, "ran-twice")])
+def test_only_a_store_that_lost_its_data_between_two_runs_excuses_the_second(mode, rule):
+    runs = clean(A, 1, 2, **mode), clean(B, 5, 6, **mode)
+    assert broken(*runs, drops=[reset(3, 4, forgets=True)]) == set()
+    for drop in (reset(1.5, 4), reset(0, 0.5, forgets=True), reset(7, 8, forgets=True)):
+        assert broken(*runs, drops=[drop]) == {rule}
+
+
+@pytest.mark.parametrize(("late", "rules"), [(9.9, set()), (10.1, {"recovery"})])
+def test_work_must_run_again_once_its_mark_has_run_out(late, rules):
+    run = clean(A, 10 + TTL + checker.RECOVERY_MARGIN + late, 99, name="work", **ONCE)
+    assert broken(clean("rust-1.1.1.0", 11, 12), run, faults_ended=10) == rules
+
+
+def test_two_leaders_may_not_be_valid_at_once():
+    assert broken(hold(A, 1, "3 valid", "3 ended", **LEADER), hold(B, 2, "4 valid", **LEADER)) == {
+        "two-leaders"
+    }
+
+
+DUE = 2 + TTL + 1 + checker.SUCCESSION_MARGIN
+
+
+@pytest.mark.parametrize(
+    ("successor", "rules"),
+    [
+        (hold(B, DUE, "99 valid", **LEADER), set()),
+        (hold(B, DUE + 0.1, "99 valid", **LEADER), {"no-leader"}),
+        (hold(B, 3, "3 lost", **LEADER), {"no-leader"}),
+        (hold(B, 0.2, "0.5 valid", **LEADER), {"no-leader"}),
+        (hold("rust-1.1.0.1", 3, "4 valid", **LEADER), {"no-leader"}),
+        (clean(B, 3, 4, name="other"), {"no-leader"}),
+    ],
+    ids=["in time", "late", "never valid", "an earlier term", "the same client", "a plain lock"],
+)
+def test_another_client_must_lead_soon_after_the_leader_is_ousted(successor, rules):
+    oustings = [Ousting("pause elected", 2, "rust-1")]
+    assert broken(hold(A, 1, "2 valid", **LEADER), successor, oustings=oustings) == rules
 
 
 def test_the_timeline_shows_holders_tokens_faults_and_violations():

@@ -34,11 +34,11 @@ class Setup:
     runs_alone: bool = False
 
 
-def _restart(pick, *, drops=False, while_down=lambda: None, rejoin=None):
+def _restart(pick, *, drops=False, forgets=False, while_down=lambda: None, rejoin=None):
     def fault(injection):
         with injection.on_server(alone=drops):
             server = pick(injection)
-            with injection.dropping() if drops else contextlib.nullcontext():
+            with injection.dropping(forgets=forgets) if drops else contextlib.nullcontext():
                 server.kill()
             while_down()
             time.sleep(injection.rng.choice([0, 0.2, 1.2]) * injection.ttl)
@@ -75,7 +75,10 @@ def _redis(cleanup, _):
     server = cleanup.enter_context(servers.Redis(appendonly=True))
     topology = _single(server, drops=False)
     topology.faults["restart empty"] = _restart(
-        lambda _: server, drops=True, while_down=lambda: shutil.rmtree(server.folder / "appendonlydir")
+        lambda _: server,
+        drops=True,
+        forgets=True,
+        while_down=lambda: shutil.rmtree(server.folder / "appendonlydir"),
     )
     return topology
 

@@ -30,9 +30,10 @@ function check(hold, held) {
 
 async function acquire(hold, name, step) {
   const signal = step.cancel === null ? undefined : AbortSignal.timeout(ms(step.cancel));
-  record("ask", hold, name);
+  const shared = step.mode === "shared";
+  record("ask", hold, `${name} ${step.mode}`);
   try {
-    const held = await client.acquire(name, { timeoutMs: ms(step.timeout), metadata: hold, signal });
+    const held = await client.acquire(name, { timeoutMs: ms(step.timeout), metadata: hold, signal, shared });
     record("grant", hold, Date.now() / 1000);
     return held;
   } catch (error) {
@@ -56,7 +57,7 @@ async function work(hold, held, name, step, resource) {
   }
   for (let turn = 0; ; turn++) {
     const valid = check(hold, held);
-    if (token && (!valid || turn % plan.checks_per_write === 0)) {
+    if (token && step.writes && (!valid || turn % plan.checks_per_write === 0)) {
       resource.write(`${hold} ${name} ${token}\n`);
       await once(resource, "data");
     }
@@ -65,16 +66,59 @@ async function work(hold, held, name, step, resource) {
   }
 }
 
-async function attempt(hold, step, resource) {
-  const name = step.name.replace("#", hold);
-  const held = await acquire(hold, name, step);
-  if (!held) return;
+async function use(hold, held, name, step, resource) {
   const told = once(held.signal, "abort");
   const valid = await work(hold, held, name, step, resource);
   if (!valid && (held.signal.aborted || (await Promise.race([told, sleep(ms(plan.told_within))])))) {
     record("told", hold);
   }
   record("release", hold);
+}
+
+async function runOnce(hold, step, resource) {
+  const options = { withinMs: ms(step.within), retry: step.mode === "once", timeoutMs: ms(step.timeout) };
+  const failure = new Error("the work failed");
+  let hasBegun = false;
+  record("ask", hold, `${step.name} ${step.mode} ${step.within}`);
+  try {
+    const { ran } = await client.once(step.name, options, async (held) => {
+      record("grant", hold, Date.now() / 1000);
+      hasBegun = true;
+      await use(hold, held, step.name, step, resource);
+      if (step.fails) throw failure;
+    });
+    record(ran ? "released" : "skip", hold);
+  } catch (error) {
+    if (error === failure) return record("ended", hold);
+    if (error instanceof LockLost) return record(hasBegun && !step.fails ? "raised" : "ended", hold);
+    recordError(hold, error);
+    if (hasBegun) record("ended", hold);
+  }
+}
+
+async function stand(terms) {
+  const { name } = terms[0];
+  let number = 0;
+  const hold = () => `${plan.label}.lead.${number}`;
+  record("ask", hold(), `${name} lead`);
+  const election = client.elect(name, async (held) => {
+    record("grant", hold(), Date.now() / 1000);
+    await work(hold(), held, name, terms[number % terms.length]);
+    record("ended", hold());
+    number++;
+    record("ask", hold(), `${name} lead`);
+  });
+  while (!existsSync(plan.stop)) await sleep(100);
+  await election.close();
+  record("cancel", hold());
+}
+
+async function attempt(hold, step, resource) {
+  if (step.within) return runOnce(hold, step, resource);
+  const name = step.name.replace("#", hold);
+  const held = await acquire(hold, name, step);
+  if (!held) return;
+  await use(hold, held, name, step, resource);
   try {
     await held.release();
     record("released", hold);
@@ -96,5 +140,5 @@ async function task(steps, index) {
 }
 
 process.stdin.on("end", () => process.exit()).resume();
-await Promise.all(plan.tasks.map(task));
+await Promise.all([...plan.tasks.map(task), plan.terms.length && stand(plan.terms)]);
 record("idle", plan.label);

@@ -18,6 +18,10 @@ def record(event, hold, detail="", at=None):
     os.write(1, f"{at or time.monotonic():.6f} {event} {hold} {detail}\n".encode())
 
 
+class WorkFailed(Exception):
+    pass
+
+
 def record_error(hold, error):
     passing = isinstance(error, crosslock.StoreError) and error.retryable
     record("outage" if passing else "error", hold, json.dumps(str(error)))
@@ -31,8 +35,8 @@ def check(hold, held):
 
 
 async def acquire(client, hold, name, step):
-    lock = client.lock(name, timeout=step["timeout"], metadata=hold)
-    record("ask", hold, name)
+    lock = client.lock(name, timeout=step["timeout"], metadata=hold, shared=step["mode"] == "shared")
+    record("ask", hold, f"{name} {step['mode']}")
     try:
         held = await asyncio.wait_for(lock.acquire_async(), step["cancel"])
     except crosslock.LockTimeout:
@@ -48,7 +52,7 @@ async def acquire(client, hold, name, step):
 
 async def work(hold, held, name, step, resource):
     async def write():
-        if token:
+        if token and step["writes"]:
             resource[1].write(f"{hold} {name} {token}\n".encode())
             await resource[0].readline()
 
@@ -70,13 +74,61 @@ async def work(hold, held, name, step, resource):
         await asyncio.sleep(PLAN["check_every"])
 
 
-async def attempt(client, hold, step, resource):
-    name = step["name"].replace("#", hold)
-    if not (held := await acquire(client, hold, name, step)):
-        return
+async def use(hold, held, name, step, resource):
     if not await work(hold, held, name, step, resource) and await held.wait_lost(PLAN["told_within"]):
         record("told", hold)
     record("release", hold)
+
+
+async def run_once(client, hold, step, resource):
+    name, within, held = step["name"], step["within"], None
+    record("ask", hold, f"{name} {step['mode']} {within}")
+    try:
+        async with client.once(name, within, retry=step["mode"] == "once", timeout=step["timeout"]) as held:
+            if held:
+                record("grant", hold, time.time())
+                await use(hold, held, name, step, resource)
+                if step["fails"]:
+                    raise WorkFailed
+        record("released" if held else "skip", hold)
+    except WorkFailed:
+        record("ended", hold)
+    except crosslock.LockLost:
+        record("raised" if held and not step["fails"] else "ended", hold)
+    except crosslock.LockError as error:
+        record_error(hold, error)
+        if held:
+            record("ended", hold)
+
+
+async def stand(client, label, terms):
+    name, number = terms[0]["name"], 0
+
+    async def lead(held):
+        nonlocal number
+        hold = f"{label}.{number}"
+        record("grant", hold, time.time())
+        try:
+            await work(hold, held, name, terms[number % len(terms)], None)
+        finally:
+            record("ended", hold)
+            number += 1
+            record("ask", f"{label}.{number}", f"{name} lead")
+
+    record("ask", f"{label}.0", f"{name} lead")
+    async with client.elect(name, lead):
+        while not os.path.exists(PLAN["stop"]):
+            await asyncio.sleep(0.1)
+    record("cancel", f"{label}.{number}")
+
+
+async def attempt(client, hold, step, resource):
+    if step["within"]:
+        return await run_once(client, hold, step, resource)
+    name = step["name"].replace("#", hold)
+    if not (held := await acquire(client, hold, name, step)):
+        return
+    await use(hold, held, name, step, resource)
     try:
         await held.release()
         record("released", hold)
@@ -103,7 +155,10 @@ async def main():
     else:
         client = crosslock.connect(PLAN["url"])
     label = PLAN["label"]
-    await asyncio.gather(*(task(client, f"{label}.{n}", steps) for n, steps in enumerate(PLAN["tasks"])))
+    tasks = [task(client, f"{label}.{n}", steps) for n, steps in enumerate(PLAN["tasks"])]
+    if PLAN["terms"]:
+        tasks.append(stand(client, f"{label}.lead", PLAN["terms"]))
+    await asyncio.gather(*tasks)
     record("idle", label)
     await asyncio.Event().wait()
 

@@ -16,6 +16,7 @@ mod unix {
     use std::io::Write;
     use std::path::Path;
     use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering};
     use std::time::{Duration, UNIX_EPOCH};
 
     use crosslock::{Client, Error, Held};
@@ -36,7 +37,7 @@ mod unix {
         let tasks = PLAN["tasks"].as_array().unwrap().iter().enumerate();
         let tasks: JoinSet<_> = tasks.map(|(index, steps)| task(client.clone(), index, steps)).collect();
         let run = async {
-            tasks.join_all().await;
+            tokio::join!(tasks.join_all(), stand(&client));
             record("idle", text(&PLAN["label"]), "");
             std::future::pending().await
         };
@@ -98,8 +99,9 @@ mod unix {
     async fn acquire(client: &Client, hold: &str, step: &Value) -> Option<Held> {
         let name = text(&step["name"]).replace('#', hold);
         let lock = client.lock(&name).timeout(seconds(&step["timeout"])).metadata(hold);
+        let lock = if step["mode"] == "shared" { lock.shared() } else { lock };
         let cancel_after = step["cancel"].as_f64().map_or(Duration::MAX, Duration::from_secs_f64);
-        record("ask", hold, &name);
+        record("ask", hold, format!("{name} {}", text(&step["mode"])));
         match timeout(cancel_after, lock.acquire()).await {
             Ok(Ok(held)) => {
                 record("grant", hold, UNIX_EPOCH.elapsed().unwrap().as_secs_f64());
@@ -112,7 +114,7 @@ mod unix {
         None
     }
 
-    async fn work(hold: &str, held: &Held, step: &Value, resource: &mut UnixStream) -> bool {
+    async fn work(hold: &str, held: &Held, step: &Value, mut resource: Option<&mut UnixStream>) -> bool {
         let (until, mut token) = (now() + seconds(&step["hold"]), None);
         if check(hold, held) && step["fence"] == true {
             match held.fencing_token().await {
@@ -125,7 +127,7 @@ mod unix {
         loop {
             let is_valid = check(hold, held);
             let writes = !is_valid || turn % PLAN["checks_per_write"].as_u64().unwrap() == 0;
-            if let Some(token) = token.filter(|_| writes) {
+            if let Some((token, resource)) = token.zip(resource.as_mut()).filter(|_| writes) {
                 resource.write_all(format!("{hold} {} {token}\n", held.name()).as_bytes()).await.unwrap();
                 resource.read_u8().await.unwrap();
             }
@@ -137,15 +139,92 @@ mod unix {
         }
     }
 
-    async fn attempt(client: &Client, hold: &str, step: &Value, resource: &mut UnixStream) {
-        let Some(held) = acquire(client, hold, step).await else { return };
+    async fn use_hold(hold: &str, held: &Held, step: &Value, resource: &mut UnixStream) {
         let told = held.wait_lost();
-        if !work(hold, &held, step, resource).await
+        if !work(hold, held, step, (step["writes"] == true).then_some(resource)).await
             && timeout(seconds(&PLAN["told_within"]), told).await == Ok(true)
         {
             record("told", hold, "");
         }
         record("release", hold, "");
+    }
+
+    async fn run_once(client: &Client, hold: &str, step: &Value, resource: &mut UnixStream) {
+        let (name, mode) = (text(&step["name"]), text(&step["mode"]));
+        let once = client.once(name, seconds(&step["within"])).retry(mode == "once");
+        let (once, mut has_begun) = (once.timeout(seconds(&step["timeout"])), false);
+        record("ask", hold, format!("{name} {mode} {}", step["within"]));
+        // The work's own failure is `None`.
+        let work = async |held: &Held| {
+            record("grant", hold, UNIX_EPOCH.elapsed().unwrap().as_secs_f64());
+            has_begun = true;
+            use_hold(hold, held, step, resource).await;
+            if step["fails"] == true { Err(None::<Error>) } else { Ok(()) }
+        };
+        match once.run(work).await {
+            Ok(Some(())) => record("released", hold, ""),
+            Ok(None) => record("skip", hold, ""),
+            Err(Some(Error::Lost { .. })) if has_begun => record("raised", hold, ""),
+            Err(None | Some(Error::Lost { .. })) => record("ended", hold, ""),
+            Err(Some(error)) => {
+                record_error(hold, &error);
+                if has_begun {
+                    record("ended", hold, "");
+                }
+            }
+        }
+    }
+
+    static TERMS_ENDED: AtomicUsize = AtomicUsize::new(0);
+
+    /// It ends when it is dropped, because that is how `lead` is told of a loss.
+    struct Term;
+
+    impl Term {
+        fn id() -> String {
+            format!("{}.lead.{}", text(&PLAN["label"]), TERMS_ENDED.load(Ordering::Relaxed))
+        }
+
+        fn ask() {
+            record("ask", &Term::id(), format!("{} lead", text(&PLAN["terms"][0]["name"])));
+        }
+    }
+
+    impl Drop for Term {
+        fn drop(&mut self) {
+            record("ended", &Term::id(), "");
+            TERMS_ENDED.fetch_add(1, Ordering::Relaxed);
+            Term::ask();
+        }
+    }
+
+    async fn stand(client: &Client) {
+        let terms = PLAN["terms"].as_array().unwrap();
+        let Some(first) = terms.first() else { return };
+        Term::ask();
+        let candidacy = client.elect(text(&first["name"])).lead(|held| async move {
+            let (_term, hold) = (Term, Term::id());
+            record("grant", &hold, UNIX_EPOCH.elapsed().unwrap().as_secs_f64());
+            work(&hold, &held, &terms[TERMS_ENDED.load(Ordering::Relaxed) % terms.len()], None).await;
+            Ok::<_, Error>(())
+        });
+        let (election, leading) = candidacy.unwrap();
+        let close = async {
+            while !is_flagged("stop") {
+                sleep(Duration::from_millis(100)).await;
+            }
+            election.close().await;
+        };
+        tokio::join!(leading, close);
+        record("cancel", &Term::id(), "");
+    }
+
+    async fn attempt(client: &Client, hold: &str, step: &Value, resource: &mut UnixStream) {
+        if step["within"] != 0 {
+            return run_once(client, hold, step, resource).await;
+        }
+        let Some(held) = acquire(client, hold, step).await else { return };
+        use_hold(hold, &held, step, resource).await;
         match held.release().await {
             Ok(()) => record("released", hold, ""),
             Err(Error::Lost { .. }) => record("raised", hold, ""),
