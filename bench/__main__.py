@@ -9,17 +9,19 @@ import traceback
 from collections.abc import Callable, Collection, Iterator
 
 from . import ROOT, machine, report
-from .builds import Builds
+from .builds import Builds, TreeBuilds
 from .chart import chart
 from .harness import FULL, SMOKE, Bench
 from .results import Row
-from .sections import cycles, handoff, scale, startup
-from .stores import STORES, TABLE, serving
+from .sections import cycles, handoff, idle, once, scale, startup
+from .stores import ALL_STORES, POOLED, STORES, TABLE, serving
 from .workers.libraries import PEERS
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 CHART = "benchmarks.svg"
 CHARTED = ("python", "asyncio", "node")
+# The stores that have targets for waiting.
+QUEUEING = [*PEERS, POOLED]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +37,17 @@ SECTIONS = {
     "python": Section("Python threads, cycles a second", cycles.threads, PEERS),
     "asyncio": Section("asyncio, cycles a second", cycles.asyncio_tasks, ["redis"]),
     "node": Section("Node, cycles a second", cycles.node_tasks, cycles.NODE_PEERS, ["node"]),
+    "shared": Section("Shared against exclusive, cycles a second", cycles.shared, cycles.WITH_READERS),
+    "once": Section("A skipped `once`", once.skipped, set(ALL_STORES) - {"file"}),
     "handoff": Section("Hand-off between 4 processes", handoff.hand_off, set(PEERS) - {TABLE}),
+    "fairness": Section("Many processes on one name", handoff.fairness, QUEUEING),
     "driver": Section(
         "Against the bare driver, cycles a second", cycles.bare_driver, STORES, ["python", "driver"]
     ),
     "holds": Section("Idle holds", scale.idle_holds, scale.HOLDS),
     "waiters": Section("Waiters on one name", scale.waiters, ["postgres", "redis"]),
+    "idle": Section("Idle waiters on different names", idle.waiters, QUEUEING),
+    "candidates": Section("Idle candidates", idle.candidates, QUEUEING),
     "growth": Section("Ten times the size", scale.growth, ["postgres", "redis"]),
     "startup": Section("Start-up", startup.start_up, ["file"], ["python", "command"]),
 }
@@ -50,13 +57,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     add = parser.add_argument
     add("--section", nargs="+", action="extend", choices=SECTIONS, help="only these sections")
-    add("--store", nargs="+", action="extend", choices=[*STORES, TABLE], help="only these stores")
+    add("--store", nargs="+", action="extend", choices=ALL_STORES, help="only these stores")
     add("--callers", type=int, choices=[1, 12, 64], help="only the cycles with this many threads or tasks")
     add("--rounds", type=int, help=f"default: {FULL.rounds}")
     add("--seconds", type=float, help=f"the length of a round; default: {FULL.seconds}")
-    add("--ttl", type=float, help=f"of the idle holds; default: {FULL.ttl}")
+    add("--ttl", type=float, help=f"of the idle holds and waiters; default: {FULL.ttl}")
     add("--keep-servers", action="store_true", help="use those of `tests/stores up`, and leave them running")
     add("--no-build", action="store_true", help="use the native code of the last run")
+    add("--in-tree", action="store_true", help="use the debug builds of `make build`, and compile nothing")
     add("--smoke", action="store_true", help="debug builds and small sizes, to see that everything runs")
     arguments = parser.parse_args()
     for option in ("rounds", "seconds", "ttl"):
@@ -72,11 +80,11 @@ def main() -> int:
     chosen = {name: each for name, each in SECTIONS.items() if name in (arguments.section or SECTIONS)}
     work = {
         store: names
-        for store in arguments.store or [*STORES, TABLE]
+        for store in arguments.store or ALL_STORES
         if (names := [name for name, section in chosen.items() if store in section.stores])
     }
-    setting = machine.setting(plan, debug=arguments.smoke)
-    builds = Builds(debug=arguments.smoke, reuse=arguments.no_build)
+    setting = machine.setting(plan, debug=arguments.smoke or arguments.in_tree)
+    builds = TreeBuilds() if arguments.in_tree else Builds(debug=arguments.smoke, reuse=arguments.no_build)
     for part in sorted({part for names in work.values() for name in names for part in chosen[name].builds}):
         getattr(builds, part)
 
@@ -98,7 +106,8 @@ def main() -> int:
 
     tables = {SECTIONS[name].title: each for name, each in rows.items()}
     figures = report.markdown(tables, setting, CHART)
-    is_full = plan == FULL and not (arguments.section or arguments.store or arguments.no_build or failures)
+    is_partial = arguments.section or arguments.store or arguments.no_build or arguments.in_tree or failures
+    is_full = plan == FULL and not is_partial
     page = PAGE if is_full else builds.folder / PAGE.name
     page.write_text(report.with_figures(PAGE.read_text(), figures) if is_full else figures)
     page.with_name(CHART).write_text(chart([row for name in CHARTED for row in rows[name]]))

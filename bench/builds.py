@@ -53,3 +53,14 @@ class Builds:
     @cached_property
     def driver(self) -> Path:
         return self._install("crosslock-bench", "crosslock-bench", self.folder / "crosslock-bench")
+
+
+class TreeBuilds(Builds):
+    """What `make build` has put into the source tree. Nothing is compiled."""
+
+    def __init__(self) -> None:
+        super().__init__(debug=True, reuse=True)
+        self.python = ROOT / "python"
+        self.node = ROOT / "node/dist/index.js"
+        self.command = self._compiled / "crosslock"
+        self.driver = self._compiled / "crosslock-bench"

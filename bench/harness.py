@@ -26,7 +26,7 @@ class Plan:
     seconds: float
     # The scale section's sizes are divided by this.
     shrink: int
-    # That of the idle holds.
+    # That of the idle holds and waiters.
     ttl: float
     # Only the cases with this many threads or tasks.
     callers: int | None = None

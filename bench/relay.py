@@ -6,6 +6,7 @@ import socket
 import socketserver
 import threading
 from collections.abc import Iterator
+from itertools import groupby
 from urllib.parse import urlsplit
 
 
@@ -16,15 +17,23 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def __init__(self, url: str) -> None:
         super().__init__(("127.0.0.1", 0), _Forwarder)
-        at = urlsplit(url)
+        # An Azure connection string has its URL inside.
+        at = urlsplit(url.rpartition("BlobEndpoint=")[2])
         self.target = (at.hostname, at.port or 0)
         self.url = url.replace(f"{at.hostname}:{at.port}", f"127.0.0.1:{self.server_address[1]}")
         # Appending is safe from several threads, where adding to a total is not.
         self.sent: list[int] = []
+        # For each piece that passed on any connection, whether it came from the client.
+        self.from_client: list[bool] = []
 
     @property
     def bytes_sent(self) -> int:
         return sum(self.sent)
+
+    @property
+    def round_trips(self) -> int:
+        """Requests that follow one another with no reply between them share one."""
+        return sum(is_request for is_request, _ in groupby(self.from_client))
 
 
 class _Forwarder(socketserver.BaseRequestHandler):
@@ -37,6 +46,7 @@ class _Forwarder(socketserver.BaseRequestHandler):
                 for source in select.select(list(other), [], [])[0]:
                     if not (data := source.recv(65536)):
                         return
+                    self.server.from_client.append(source is self.request)
                     if source is self.request:
                         self.server.sent.append(len(data))
                     other[source].sendall(data)

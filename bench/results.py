@@ -87,6 +87,8 @@ class HandOff:
     median_gap: float
     longest_wait: float
     smallest_share: float
+    # With those that came after the end of the round.
+    grants: int
 
     @classmethod
     def of(cls, processes: Sequence[Sequence[Sequence[float]]], end: float) -> "HandOff":
@@ -102,4 +104,5 @@ class HandOff:
             median(entered - left for (_, left), (entered, _) in pairwise(turns) if entered < end),
             max(entered - asked for process in processes for asked, entered, _ in process),
             min(counts) / sum(counts),
+            len(turns),
         )

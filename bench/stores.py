@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-import MySQLdb
-
-from servers import shared
+from servers import PgBouncer, shared
 
 STORES = ("file", "postgres", "mysql", "mariadb", "redis", "zookeeper", "cassandra", "azure")
 # Postgres with `layout=table`.
 TABLE = "postgres-table"
+# Postgres behind PgBouncer, pooled by transaction.
+POOLED = "pgbouncer"
+ALL_STORES = (*STORES, TABLE, POOLED)
 
 
 @contextlib.contextmanager
@@ -29,16 +30,21 @@ def serving(store: str, *, keep: bool) -> Iterator[str]:
             url = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="crosslock-bench-"))).as_uri()
         elif keep:
             url = shared.up([store])[f"CROSSLOCK_TEST_{store.upper()}"]
+        elif store == POOLED:
+            url = cleanup.enter_context(PgBouncer(cleanup.enter_context(shared.KINDS["postgres"]()).url)).url
         else:
             url = cleanup.enter_context(shared.KINDS[store]()).url
         if store == "mysql":
             _log_in(url)
         # Nobody uses TLS, or the comparison would be one of TLS libraries.
-        yield f"{url}?sslmode=disable" if store in ("postgres", "mysql", "mariadb") else url
+        yield f"{url}?sslmode=disable" if store in ("postgres", POOLED, "mysql", "mariadb") else url
 
 
 def _log_in(url: str) -> None:
     """A user's first login to MySQL needs TLS or RSA. After this one, plain logins work."""
+    # The tests import this module without the benchmark's environment.
+    import MySQLdb
+
     at = urlsplit(url)
     MySQLdb.connect(host=at.hostname, port=at.port, user=at.username, password=at.password).close()
 

@@ -1,14 +1,20 @@
-"""The benchmark's arithmetic and report. `make bench ARGS=--smoke` runs its measurements."""
+"""The benchmark's arithmetic, its report, and some sections at tiny sizes. `--smoke` runs them all."""
 
+import math
 import socket
 from xml.etree import ElementTree
 
 import pytest
+import redis
 
+import servers
 from bench import report
+from bench.builds import TreeBuilds
 from bench.chart import MET, MISSED, chart
+from bench.harness import Bench, Plan
 from bench.relay import relaying
 from bench.results import HandOff, Row, at_least, at_most, interleave, spread
+from bench.sections import cycles, handoff, idle, once
 from support import ROOT
 from support.store import server_url
 
@@ -52,12 +58,16 @@ def test_growth_from_nothing_is_a_miss():
 
 def test_hand_off_measures_from_each_exit_to_the_next_entry():
     first, second = [(0, 0, 2), (4, 8, 10), (11, 17, 19)], [(0, 3, 5)]
-    assert HandOff.of([first, second], end=20) == HandOff(median_gap=3, longest_wait=6, smallest_share=0.25)
+    assert HandOff.of([first, second], end=20) == HandOff(
+        median_gap=3, longest_wait=6, smallest_share=0.25, grants=4
+    )
 
 
 def test_process_that_gets_the_lock_only_after_the_round_has_starved():
     greedy, starved = [(0, 0, 2), (3, 3, 5)], [(0, 30, 32)]
-    assert HandOff.of([greedy, starved], end=6) == HandOff(median_gap=1, longest_wait=30, smallest_share=0)
+    assert HandOff.of([greedy, starved], end=6) == HandOff(
+        median_gap=1, longest_wait=30, smallest_share=0, grants=3
+    )
 
 
 def test_hand_off_refuses_overlapping_holders():
@@ -97,3 +107,59 @@ def test_relay_counts_what_the_client_sends_and_not_the_replies():
     with relaying(server_url("REDIS")) as relay, socket.create_connection(relay.server_address) as client:
         client.sendall(b"PING\r\n")
         assert (client.recv(99), relay.bytes_sent) == (b"+PONG\r\n", 6)
+
+
+def test_relay_counts_requests_that_are_sent_together_as_one_round_trip():
+    with relaying(server_url("REDIS")) as relay, socket.create_connection(relay.server_address) as client:
+        replies = client.makefile("rb")
+        for count in (1, 3):
+            client.sendall(b"PING\r\n" * count)
+            assert replies.read(7 * count) == b"+PONG\r\n" * count
+        assert relay.round_trips == 2
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    """On a Redis of its own, because the server's count of commands is for all clients."""
+    with servers.Redis() as server:
+        yield Bench(Plan(rounds=1, seconds=0.02, shrink=100, ttl=1.5), TreeBuilds(), "redis", server.url)
+
+
+def figures(section, bench):
+    return {row.case.rpartition(": ")[2]: row for row in section(bench)}
+
+
+def test_commands_inside_a_script_are_counted(tiny):
+    with redis.Redis.from_url(tiny.url) as server:
+        server.ping()
+        before = handoff.redis_commands(tiny.url)
+        server.eval("for i=1,100 do redis.call('GET','a') end", 0)
+        # Each question opens a connection, which takes a few commands.
+        assert 101 <= handoff.redis_commands(tiny.url) - before <= 105
+
+
+def test_a_skipped_once_takes_one_round_trip_when_marked_and_more_when_busy(tiny):
+    marked, busy = once.skipped(tiny)
+    assert 1 == marked.score < busy.score <= 3
+
+
+def test_shared_cycles_are_compared_with_exclusive_ones(tiny):
+    rows = list(cycles.shared(tiny))
+    assert [(row.best_rival, 0 < row.score < math.inf) for row in rows] == [("exclusive", True)] * 2
+
+
+def test_fairness_gives_the_least_share_and_the_commands_of_a_grant(tiny):
+    rows = figures(handoff.fairness, tiny)
+    assert 0 <= rows["fewest grants over the mean"].score <= 1
+    assert rows["commands a grant"].score > 2
+
+
+def test_idle_waiters_get_the_names_that_are_freed_and_their_process_keeps_its_holds(tiny):
+    cpu, delay, valid = (row.score for row in idle.waiters(tiny))
+    assert cpu > 0 and 0 < delay < math.inf and valid == idle.OWN_HOLDS
+
+
+def test_idle_candidates_are_compared_with_waiters(tiny):
+    rows = figures(idle.candidates, tiny)
+    assert list(rows) == ["% of a core", "bytes sent to the store"]
+    assert all(0 < row.score < math.inf for row in rows.values())

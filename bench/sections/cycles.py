@@ -18,6 +18,7 @@ THREADED_TARGETS = {"file": 2, "postgres": 5, "mysql": 5, "mariadb": 5, "redis":
 LONE_TARGETS = {"file": 2, TABLE: 0.8}
 NODE_PEERS = {"file": "proper-lockfile", "postgres": "advisory-lock", "redis": "redis-semaphore"}
 TASK_TARGETS = {1: 1.0, 64: 1.5}
+WITH_READERS = ("file", "postgres", TABLE, "redis")
 # Their servers compile as they run, and take this many rounds' time to reach their speed.
 SLOW_STARTERS = {"zookeeper": 4, "cassandra": 6, "azure": 3}
 
@@ -64,6 +65,13 @@ def threads(bench: Bench) -> Iterator[Row]:
     for count in _chosen(bench, *targets):
         contenders = _python(bench, "threads", ["crosslock", *PEERS[bench.store]], count)
         yield _against_peers(bench, _case("Python", count, "thread"), targets[count], contenders)
+
+
+def shared(bench: Bench) -> Iterator[Row]:
+    for count in _chosen(bench, 1, 12):
+        rates = _race(bench, _python(bench, "threads", ["crosslock", "crosslock-shared"], count))
+        case, exclusive = _case("Python", count, "thread"), {"exclusive": rates["crosslock"]}
+        yield Row(bench.store, case, rates["crosslock-shared"], exclusive, at_least(0.8))
 
 
 def asyncio_tasks(bench: Bench) -> Iterator[Row]:

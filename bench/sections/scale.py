@@ -21,7 +21,7 @@ Figures = Mapping[str, float]
 
 
 @contextlib.contextmanager
-def _crowd(bench: Bench, name: str, url: str | None = None, ttl: float = FULL.ttl) -> Iterator[Worker]:
+def start_crowd(bench: Bench, name: str, url: str | None = None, ttl: float = FULL.ttl) -> Iterator[Worker]:
     url = url or bench.url
     options = f"{'&' if '?' in url else '?'}max_held=1000000&ttl={ttl}"
     with bench.python("crowd", name, url + options) as crowd:
@@ -45,7 +45,7 @@ def _compare(
 
 
 def _take_and_release(bench: Bench, count: int) -> Figures:
-    with _crowd(bench, fresh_name()) as crowd:
+    with start_crowd(bench, fresh_name()) as crowd:
         crowd.ask(["use_up_slack"])
         taken, released = crowd.ask(["hold", count]), crowd.ask(["release"])
     if released["valid"] < count:
@@ -55,7 +55,7 @@ def _take_and_release(bench: Bench, count: int) -> Figures:
 
 def _queue_and_serve(bench: Bench, count: int) -> Figures:
     name = fresh_name()
-    with _crowd(bench, name) as crowd:
+    with start_crowd(bench, name) as crowd:
         crowd.ask(["use_up_slack"])
         crowd.ask(["hold", 1])
         queued, served = crowd.ask(["queue", count, f"{name}-0", 0]), crowd.ask(["serve"])
@@ -64,9 +64,9 @@ def _queue_and_serve(bench: Bench, count: int) -> Figures:
 
 def _wait_behind_another_process(bench: Bench, count: int) -> Figures:
     name = fresh_name()
-    with _crowd(bench, name) as holder, relaying(bench.url) as relay:
+    with start_crowd(bench, name) as holder, relaying(bench.url) as relay:
         holder.ask(["hold", 1])
-        with _crowd(bench, fresh_name(), relay.url) as crowd:
+        with start_crowd(bench, fresh_name(), relay.url) as crowd:
             before = relay.bytes_sent
             waiting = crowd.ask(["queue", count, f"{name}-0", 6 * bench.plan.seconds])
             return {**waiting, "sent": relay.bytes_sent - before}
@@ -74,7 +74,7 @@ def _wait_behind_another_process(bench: Bench, count: int) -> Figures:
 
 def idle_holds(bench: Bench) -> Iterator[Row]:
     count = HOLDS[bench.store] // bench.plan.shrink
-    with _crowd(bench, fresh_name(), ttl=bench.plan.ttl) as crowd:
+    with start_crowd(bench, fresh_name(), ttl=bench.plan.ttl) as crowd:
         crowd.ask(["hold", count])
         idle, released = crowd.ask(["idle", 3 * bench.plan.ttl]), crowd.ask(["release"])
     for case, value, target in (

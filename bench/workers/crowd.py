@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import resource
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -53,6 +54,9 @@ class Crowd:
         self._holds: list[crosslock.AsyncHeld] = []
         self._ballast: list[crosslock.AsyncHeld] = []
         self._waiters: list[asyncio.Task[None]] = []
+        self._elections: list[crosslock.Election] = []
+        # When the waiter for each name got it.
+        self._granted: dict[str, float] = {}
         self._baseline = 0
 
     async def _cycle(self, name: str) -> None:
@@ -117,6 +121,44 @@ class Crowd:
             raise RuntimeError("a waiter did not wait")
         return {"seconds": queued - start, **self._usage()}
 
+    async def wait_for_each(self, count: int, stem: str) -> None:
+        """Starts a waiter for each name that the crowd called `stem` holds."""
+
+        async def wait(name: str) -> None:
+            async with self._client.lock(name):
+                self._granted[name] = time.monotonic()
+
+        self._waiters = [asyncio.create_task(wait(f"{stem}-{index}")) for index in range(count)]
+        await asyncio.sleep(0)
+
+    async def stand_for_each(self, count: int, stem: str) -> None:
+        self._elections = [self._client.elect(f"{stem}-{index}") for index in range(count)]
+
+    async def keep_waiting(self, seconds: float) -> float:
+        """The share of a core that it used. Unlike `idle` it takes no samples, which would count too."""
+        start, used = time.monotonic(), time.process_time()
+        await asyncio.sleep(seconds)
+        cpu = (time.process_time() - used) / (time.monotonic() - start)
+        ended = [waiter.result() for waiter in self._waiters if waiter.done()]
+        if ended or any(election.is_leader for election in self._elections):
+            raise RuntimeError("a waiter did not wait")
+        return cpu
+
+    async def free_some(self, count: int, pause: float) -> dict[str, float]:
+        """Releases names from all over its holds, one at a time, and gives when it began on each."""
+        freed = {}
+        for held in self._holds[:: len(self._holds) // count][:count]:
+            await asyncio.sleep(pause)
+            freed[held.name] = time.monotonic()
+            await held.release()
+        return freed
+
+    async def await_grants(self, count: int, seconds: float) -> dict[str, float]:
+        deadline = time.monotonic() + seconds
+        while len(self._granted) < count and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        return self._granted
+
     async def serve(self) -> dict[str, float]:
         """Releases what the waiters wait for, and lets each have its turn."""
         start = time.monotonic()
@@ -128,6 +170,9 @@ class Crowd:
 async def main(name: str, url: str) -> None:
     # Losses are counted. A warning for each could be 100,000 lines.
     logging.disable(logging.WARNING)
+    # On files, each hold has a descriptor.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     crowd = Crowd(name, url)
     for request in sys.stdin:
         method, *arguments = json.loads(request)

@@ -22,6 +22,13 @@ def _crosslock(url: str, callers: int) -> Locks:
     return crosslock.connect(url).lock
 
 
+def _crosslock_shared(url: str, callers: int) -> Locks:
+    import crosslock
+
+    client = crosslock.connect(url)
+    return lambda name: client.lock(name, shared=True)
+
+
 def _filelock(url: str, callers: int) -> Locks:
     import filelock
 
@@ -118,6 +125,7 @@ def _kazoo(url: str, callers: int) -> Locks:
 
 LIBRARIES: dict[str, Callable[[str, int], Locks]] = {
     "crosslock": _crosslock,
+    "crosslock-shared": _crosslock_shared,
     "filelock": _filelock,
     "PALs": _pals,
     "sqlalchemy-dlock": _sqlalchemy_dlock,
