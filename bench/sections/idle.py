@@ -17,8 +17,8 @@ OWN_HOLDS = 100
 FREED = 20
 # In seconds. A waiter that has not had its name by then counts as never getting it.
 LONGEST_DELAY = 20
-# One would use too little CPU to measure.
-CANDIDATES = 1000
+# One would use too little CPU to measure, and a thousand can fill a core on both sides.
+CANDIDATES = 100
 
 
 def waiters(bench: Bench) -> Iterator[Row]:
@@ -56,7 +56,7 @@ def _cost(bench: Bench, how: str, count: int, name: str) -> dict[str, float]:
 
 
 def candidates(bench: Bench) -> Iterator[Row]:
-    count, name = CANDIDATES // bench.plan.shrink, fresh_name()
+    count, name = max(10, CANDIDATES // bench.plan.shrink), fresh_name()
     with start_crowd(bench, name) as holder:
         holder.ask(["hold", count])
         runs = {how: partial(_cost, bench, how, count, name) for how in ("stand_for_each", "wait_for_each")}

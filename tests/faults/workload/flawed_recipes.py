@@ -63,8 +63,9 @@ async def elect(client, name, lead):
 
     standing = asyncio.create_task(campaign())
     yield
-    standing.cancel()
-    await asyncio.wait([standing])
+    # redis-py can swallow a cancellation that meets a reply.
+    while standing.cancel():
+        await asyncio.wait([standing], timeout=0.1)
 
 
 class _NeverLost:
