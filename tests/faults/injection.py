@@ -124,6 +124,11 @@ def _step_clock(injection):
             return abs(hold.wall_clock - hold.granted - true_time_at_zero - offset) < 5
 
         injection.fault.hit = injection.state.wait_for(is_off)
+        if not injection.state.kind.networked:
+            # That was the store's own clock, by which marks end. It excuses no client's overlap.
+            client.set_clock(0)
+            step = Drop(injection.kind, injection.fault.start, time.monotonic(), 0, "nobody", forgets=True)
+            injection.state.history.drops.append(step)
 
 
 def _reset(injection):

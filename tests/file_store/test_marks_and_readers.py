@@ -86,3 +86,12 @@ def test_users_share_marks_and_readers_whatever_their_umask(mode):
         kill_all()
         assert as_user(SECOND, token, [GROUP]).isdigit()
     """)
+
+
+def test_user_who_may_not_write_marks_does_not_do_the_work():
+    run_as_root("""
+        crosslock.connect("file://" + folder).once("first", 60)(lambda: 1)()
+        os.chmod(folder, 0o1777)
+        result = as_user(FIRST, lambda: crosslock.connect("file://" + folder).once("job", 60)(print)())
+        assert "the work was not started" in result, result
+    """)

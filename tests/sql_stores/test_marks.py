@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import in_parallel, unique
 from support.database import Database
 
 from .checks import each_server, in_database, mysql_family, postgres_only, refusal
@@ -78,3 +79,18 @@ def test_mysql_marks_belong_to_a_database_though_its_locks_do_not(store, databas
         assert not runs(there, name)
     assert runs(there, name)
     assert "in the URL's database" in refusal_before_the_work(in_database(store, "").connect())
+
+
+@postgres_only
+def test_two_search_paths_that_begin_together_use_one_table(account, database):
+    with Database(database.base_url) as server:
+        server.sql(f"CREATE SCHEMA {account.user} AUTHORIZATION {account.user}")
+        server.sql(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {account.user}")
+        for _ in range(15):
+            clients = [in_database(account, database.title).connected(), database.connected()]
+            assert in_parallel(lambda client: runs(client, unique()), clients) == [True, True]
+            assert [runs(client) for client in clients] == [True, False]
+            assert len(server.sql("SELECT 1 FROM pg_class WHERE relname = 'crosslock_once'")) == 1
+            for client in clients:
+                client.close()
+            server.sql(f"DROP TABLE IF EXISTS public.crosslock_once, {account.user}.crosslock_once")

@@ -47,10 +47,10 @@ def _cassandra_rows(url, prefix, cleanup):
 
 
 def _sql_rows(url, prefix, _cleanup):
-    """A row of the lock table, or a record or mark beside it."""
+    """A row of the lock table, or a record, mark or waiter beside it."""
     with Database(url.geturl()) as database:
         tables = [
-            table for table in database.tables() if re.fullmatch(r"\w+(_locks|_crosslock|_once)", table)
+            table for table in database.tables() if re.fullmatch(r"\w+(_locks|_crosslock|_once|_line)", table)
         ]
         return sum(prefix in str(row) for table in tables for row in database.sql(f"SELECT * FROM {table}"))
 
