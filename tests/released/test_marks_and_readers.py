@@ -78,12 +78,13 @@ def assert_readers_match(store, lines):
 def test_redis_readers_are_a_sorted_set_beside_the_lock(reader):
     share_twice(connect(reader, PREFIX))
     waiter = connect(reader, PREFIX).elect("job")
-    wait_until(lambda: len(reader.keys()) == 3)
-    lock, readers, writers = sorted(reader.keys())
+    wait_until(lambda: len(reader.keys()) == 4)
+    lock, line, readers, writers = sorted(reader.keys())
     members = sorted(reader.db.zrange(readers, 0, -1, withscores=True), key=lambda each: "second" in each[0])
     lines = [lock, f"  {reader.describe(lock)}", readers]
     lines += [f"  {record}, with the score {score:.0f}" for record, score in members]
     lines += [writers, *(f"  {token}" for token in reader.db.zrange(writers, 0, -1))]
+    lines += [line, *(f"  {entry}" for entry in reader.db.lrange(line, 0, -1))]
     waiter.close()
     assert_readers_match("redis", lines)
 
@@ -92,8 +93,9 @@ def test_redis_readers_are_a_sorted_set_beside_the_lock(reader):
 def test_file_readers_have_a_slot_and_two_locked_bytes_each(reader):
     share_twice(connect(reader, PREFIX))
     waiter = connect(reader, PREFIX).elect("job")
-    wait_until(lambda: len(reader.keys()) == 2)
-    lines = sorted(reader.keys())
+    wait_until(lambda: len(reader.keys()) == 3)
+    lock, ticket, wait = sorted(reader.keys())
+    lines = [lock, wait]
     waiter.close()
     with (Path(urlsplit(reader.store.base_url).path) / lines[0]).open() as file:
         lines += [f"at {found.start()}: {found[0]!r}" for found in re.finditer("[^\0]+", file.read())]
@@ -105,7 +107,7 @@ def test_file_readers_have_a_slot_and_two_locked_bytes_each(reader):
             return struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK
 
         lines.append(f"locked bytes: {list(filter(is_locked, range(8)))}")
-    assert_readers_match("file", lines)
+    assert_readers_match("file", [*lines, re.sub(r"/\d{20}-", "/<microseconds, 20 digits>-", ticket)])
 
 
 @pytest.mark.stores("postgres")

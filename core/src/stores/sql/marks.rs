@@ -141,7 +141,9 @@ impl MarkTable {
         );
         if may_create {
             let create = format!("IF NOT EXISTS ({search}) THEN {}; END IF", self.create(TABLE));
-            session.query(format!("DO $$ BEGIN PERFORM pg_advisory_xact_lock({CREATING}); {create}; END $$")).await?;
+            session
+                .query(format!("DO $$ BEGIN PERFORM pg_advisory_xact_lock({CREATING}); {create}; END $$"))
+                .await?;
         }
         let in_schema = |row: TextRow| format!("{}.{TABLE}", Postgres.quoted(row.text(0)));
         Ok(session.query(search).await?.pop().map(in_schema))

@@ -1,6 +1,8 @@
 //! Taking, renewing and freeing one lock or lease.
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join};
+use tokio::sync::OwnedSemaphorePermit;
 use zookeeper_client as zk;
 
 use super::connection::{Op, Session, Written, last_stat};
@@ -34,6 +36,7 @@ pub(crate) struct ZooKeeperClaim {
     may_have_freed: bool,
     rival: Option<Rival>,
     reads_first: bool,
+    recheck: Option<OwnedSemaphorePermit>,
     /// The next change of the node, as one session will report it.
     watch: Option<(zk::SessionId, BoxFuture<'static, bool>)>,
 }
@@ -70,6 +73,7 @@ impl ZooKeeperClaim {
             may_have_freed: false,
             rival: None,
             reads_first: false,
+            recheck: None,
             watch: None,
         }
     }
@@ -229,6 +233,8 @@ impl Claim for ZooKeeperClaim {
         if std::mem::take(&mut self.acts_for_owner) {
             self.may_hold = false;
         }
+        let (store, _recheck) = (self.store.clone(), self.recheck.take());
+        let _turn = store.attempts.acquire().await;
         let session = self.ordered_session().await?;
         // A write that fails costs the ensemble as much as one that works, so a waiter reads first.
         let expects_absent = !std::mem::take(&mut self.reads_first) && self.rival.is_none() && !self.may_hold;
@@ -267,12 +273,15 @@ impl Claim for ZooKeeperClaim {
 
     async fn notice(&mut self) -> bool {
         let Some(rival) = self.rival else { return true };
-        match within(rival.expires, self.rival_changed(rival)).await {
-            Some(Ok(true)) => self.rival = None,
-            Some(Err(error)) if !error.is_retryable() => {
-                sleep_until(Moment::now() + Duration::from_secs(1)).await
-            }
-            _ => {}
+        let rechecks = self.store.rechecks.clone();
+        self.recheck = None;
+        tokio::select! {
+            change = self.rival_changed(rival) => match change {
+                Ok(true) => self.rival = None,
+                Err(error) if !error.is_retryable() => sleep_until(Moment::now() + Duration::from_secs(1)).await,
+                _ => {}
+            },
+            turn = sleep_until(rival.expires).then(|()| rechecks.acquire_owned()) => self.recheck = turn.ok(),
         }
         self.rival.is_none()
     }

@@ -25,6 +25,7 @@ mod walk;
 use std::any::Any;
 
 use futures_util::future::join_all;
+use tokio::sync::Semaphore;
 
 use self::claim::ZooKeeperClaim;
 pub(crate) use self::connection::{Conflict, Op, Session};
@@ -36,11 +37,21 @@ pub(crate) use self::walk::walk;
 use crate::stores::common::prelude::*;
 use crate::stores::common::reconnect::Reconnecting;
 
+/// A session's requests run in order, so thousands of attempts at once would hold up its renewals.
+const ATTEMPTS_AT_ONCE: usize = 256;
+const RECHECKS_AT_ONCE: usize = 16;
+
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
     let options = Arc::new(Options::take_from(url, settings)?);
     Ok(Box::new(move || {
         let session = || Reconnecting::new(options.clone());
-        Arc::new(ZooKeeper { locks: session(), data: session(), options: options.clone() })
+        Arc::new(ZooKeeper {
+            locks: session(),
+            data: session(),
+            options: options.clone(),
+            attempts: Semaphore::new(ATTEMPTS_AT_ONCE),
+            rechecks: Arc::new(Semaphore::new(RECHECKS_AT_ONCE)),
+        })
     }))
 }
 
@@ -49,6 +60,9 @@ pub(crate) struct ZooKeeper {
     locks: Reconnecting<Arc<Options>>,
     /// For the caller's own nodes, so that their ephemeral ones outlast the recycling of the locks' sessions.
     data: Reconnecting<Arc<Options>>,
+    attempts: Semaphore,
+    /// For attempts at locks whose holders have most likely renewed them.
+    rechecks: Arc<Semaphore>,
 }
 
 impl ZooKeeper {
