@@ -156,7 +156,8 @@ def test_a_hold_survives_the_end_of_its_session_in_an_outage_of_a_third_of_its_t
 
 def test_a_waiter_is_woken_by_a_watch_also_after_a_new_session(private, private_server, name):
     def is_watched():
-        return node_of(private, name) in private_server.command("wchp")
+        paths = private_server.command("wchp").splitlines()
+        return any("/.crosslock/lock-" in path and name in path for path in paths)
 
     route = private.proxied()
     with private.connect().lock(name):
