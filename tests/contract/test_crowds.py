@@ -11,7 +11,18 @@ from support import PATIENCE, Background, in_parallel, stopwatch, wait_until
 from support.contents import count_entries
 
 # The stores that keep waiters in order.
-ORDERED = ("file", "postgres", "pgbouncer", "mysql", "postgres_table", "mysql_table", "redis", "zookeeper")
+ORDERED = (
+    "file",
+    "postgres",
+    "pgbouncer",
+    "mysql",
+    "postgres_table",
+    "mysql_table",
+    "redis",
+    "redis_sentinel",
+    "redis_cluster",
+    "zookeeper",
+)
 
 
 def line_up(store, name, count):
@@ -44,7 +55,9 @@ def test_no_client_in_a_crowd_starves(store, name):
     assert min(turns) >= 10, turns
 
 
-@pytest.mark.stores("file", "postgres_table", "mysql_table", "redis", "zookeeper")
+@pytest.mark.stores(
+    "file", "postgres_table", "mysql_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper"
+)
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_waiter_that_is_gone_does_not_hold_up_the_line(store, name, fault):
     with store.connect().lock(name):
@@ -65,7 +78,7 @@ def test_waiter_that_is_gone_does_not_hold_up_the_line(store, name, fault):
         in_parallel(take_turn, gone)
 
 
-@pytest.mark.stores("file", "postgres_table", "redis", "zookeeper")
+@pytest.mark.stores("file", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper")
 def test_lines_leave_nothing_behind(store, name):
     holder, rivals = store.connected(), [store.connected() for _ in range(3)]
 
@@ -113,7 +126,9 @@ def test_each_of_many_names_reaches_its_resting_waiter(store, name):
     asyncio.run(free_in_turn())
 
 
-@pytest.mark.stores("postgres", "mysql", "postgres_table", "redis", "zookeeper")
+@pytest.mark.stores(
+    "postgres", "mysql", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper"
+)
 def test_resting_waiters_keep_their_timeouts_and_learn_of_an_outage(store, name):
     route, names = store.proxied(), [f"{name}-{number}" for number in range(60)]
     client = route.connected(connect_timeout=2)
