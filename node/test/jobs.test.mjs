@@ -25,7 +25,10 @@ test("once gives the work's value, and marks only work that has succeeded", asyn
 
 test("work that releases its own lock is marked by how it ends", async () => {
   const client = connect(memoryUrl());
-  await assert.rejects(client.once("job", hour, (held) => held.release().then(fail)), RangeError);
+  await assert.rejects(
+    client.once("job", hour, (held) => held.release().then(fail)),
+    RangeError,
+  );
   const result = await client.once("job", hour, (held) => held.release().then(() => isFree(client, "job")));
   assert.deepEqual(result, { ran: true, value: true });
   assert.equal((await client.once("job", hour, fail)).ran, false);

@@ -3,12 +3,14 @@
 import asyncio
 import threading
 import time
+import uuid
 
 import pytest
 
 import crosslock
-from support import PATIENCE, Background, in_parallel, stopwatch, wait_until
+from support import PATIENCE, Background, in_parallel, stopwatch, unique, wait_until
 from support.contents import count_entries
+from support.database import Database
 
 # The stores that keep waiters in order.
 ORDERED = (
@@ -144,3 +146,50 @@ def test_resting_waiters_keep_their_timeouts_and_learn_of_an_outage(store, name)
 
     with store.connect().lock_all(names):
         assert {type(outcome) for outcome in asyncio.run(wait())} == {crosslock.StoreError}
+
+
+@pytest.mark.stores("redis", "postgres_table")
+def test_no_waiter_is_passed_again_and_again_while_long_holds_keep_the_line_still(store, name):
+    clients, served = [store.connected() for _ in range(5)], []
+
+    def keep_taking(number):
+        while len(served) < 16:
+            with clients[number].lock(name):
+                served.append(number)
+                time.sleep(0.4 * (len(served) < 16))
+
+    in_parallel(keep_taking, range(len(clients)))
+    assert len(set(served[:16])) == len(clients), served
+
+
+@pytest.mark.stores("postgres_table")
+def test_blocked_table_of_lines_loses_no_hold(store, name):
+    table = unique("t").replace("-", "_") + "_blocked"
+    client, rival = store.connected(table=table, ttl=3), store.connect(table=table)
+    names = [f"{name}-{number}" for number in range(30)]
+    with Database(store.base_url) as database:
+        with rival.lock_all(names), client.lock(name) as held:
+            with pytest.raises(crosslock.LockTimeout):
+                client.lock(names[0], timeout=0.5).acquire()
+            database.sql("BEGIN")
+            database.sql(f"LOCK TABLE {table}_line")
+            waiters = [Background(client.lock(each, timeout=4).acquire) for each in names]
+            assert not held.wait_lost(4)
+            assert all(waiter.exception(PATIENCE) for waiter in waiters)
+            database.sql("ROLLBACK")
+        client.close()
+        rival.close()
+        database.sql(f"DROP TABLE {table}, {table}_line")
+
+
+@pytest.mark.stores("file")
+def test_dead_waiters_old_ticket_is_swept_by_a_waiter_for_another_name(store, name, tmp_path):
+    with store.connect().lock(name):
+        old, recent = (tmp_path / "locks" / f"{each}.lock.line" for each in ("old", "recent"))
+        for line, age in (old, 700), (recent, 0):
+            line.mkdir()
+            (line / f"{int((time.time() - age) * 1e6):020}-{uuid.uuid4()}").touch()
+        with pytest.raises(crosslock.LockTimeout):
+            store.connect().lock(name, timeout=0.2).acquire()
+    wait_until(lambda: not old.exists())
+    assert any(recent.iterdir())

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+import servers
 from contract.checks import assert_free
 from support import Background, wait_until
 
@@ -44,3 +45,11 @@ def test_user_with_the_documented_rights_can_mark_and_share(private, server):
     writer.result().release()
     assert_free(client, "job")
     assert "app" not in str(server.command("ACL", "LOG"))
+
+
+@pytest.mark.stores("redis")
+def test_user_who_is_limited_to_names_that_begin_alike_can_use_once(store):
+    with servers.Redis() as server:
+        server.command("ACL", "SETUSER", "app", "on", ">pw", "~jobs:*", "&*", "+@all")
+        with store.at(f"redis://app:pw@{server.address}").connect(lock_prefix=None) as client:
+            assert [client.once("jobs:" + "é" * 509, 60)(lambda: 1)() for _ in range(2)] == [1, None]

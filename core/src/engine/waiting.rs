@@ -20,8 +20,9 @@ const ACTIVE_AT_FIRST: Duration = Duration::from_millis(500);
 const ACTIVE_WHEN_WOKEN: Duration = Duration::from_secs(2);
 /// After its line has stood still for this long, a waiter makes an attempt out of turn.
 const STANDSTILL: Duration = Duration::from_millis(250);
-/// In a crowd, the lock is left free for this fraction of each hold, so that pollers who know no line get turns.
-const HOLD_PER_GAP: u32 = 20;
+/// In a crowd, the first in line leaves the lock free once, for this fraction of its wait, so that pollers who know
+/// no line get turns. Once only, or the longest waiter would lose every race.
+const WAIT_PER_GAP: u32 = 20;
 
 pub(super) struct Waiting {
     engine: Arc<Engine>,
@@ -36,6 +37,7 @@ pub(super) struct Waiting {
     has_no_line: bool,
     /// It was behind others, or has come straight back for a lock that it had to wait for.
     is_in_crowd: bool,
+    has_given_way: bool,
 }
 
 /// Dropping it leaves the line.
@@ -61,6 +63,7 @@ impl Waiting {
             place,
             has_no_line: false,
             is_in_crowd,
+            has_given_way: false,
         })
     }
 
@@ -78,8 +81,10 @@ impl Waiting {
         let gap = jittered((since.elapsed() / 4).clamp(timing.poll.0, timing.poll.1));
         let was_woken =
             within(deadline.min(Moment::now() + gap), attempt.claim.wait(deadline.remaining())).await;
-        let courtesy = (since.elapsed() / HOLD_PER_GAP).min(timing.hand_over);
-        if was_woken.is_some() && self.is_in_crowd && self.place.is_some() && courtesy >= timing.poll.0 / 4 {
+        let courtesy = (since.elapsed() / WAIT_PER_GAP).min(timing.hand_over);
+        let may_give_way = self.is_in_crowd && self.place.is_some() && !self.has_given_way;
+        if was_woken.is_some() && may_give_way && courtesy >= timing.poll.0 / 4 {
+            self.has_given_way = true;
             sleep_until(deadline.min(Moment::now() + courtesy)).await;
         }
     }

@@ -14,6 +14,9 @@ use crate::engine::{Engine, Hold, retrying};
 use crate::runtime::block_on;
 use crate::store::unique_token;
 
+/// How many bytes of a name begin that of its trial mark, which must not be too long itself.
+const KEPT_IN_TRIAL: usize = 900;
+
 impl Client {
     /// Work called `name`, which one caller in the fleet does per `within` (up to 5 years). See [`Once`].
     pub fn once(&self, name: impl AsRef<str>, within: Duration) -> Once {
@@ -157,7 +160,10 @@ impl Once {
                 explain(with_outcome(error, "the work was not started, and may stay marked"))
             })?;
         } else if !hold.engine.can_mark.load(Ordering::Relaxed) {
-            let trial = client.run("write the mark of", Some(name.clone()), try_marking);
+            let trial = client.run("write the mark of", Some(name.clone()), {
+                let name = name.clone();
+                |engine| try_marking(engine, name)
+            });
             trial.await.map_err(|error| with_outcome(error, "the work was not started"))?;
             held.check()?;
         }
@@ -209,8 +215,10 @@ async fn is_marked(engine: &Engine, name: &Arc<str>) -> Result<bool> {
 }
 
 /// A client that may read marks and not write them would do the work on every call, so it writes a trial mark first.
-async fn try_marking(engine: Arc<Engine>) -> Result<()> {
-    let name = engine.prefixed(&format!("crosslock-trial-{}", unique_token()).into());
+/// That begins like the real one, since rights can go by how a name begins.
+async fn try_marking(engine: Arc<Engine>, name: Arc<str>) -> Result<()> {
+    let start = &name[..name.floor_char_boundary(KEPT_IN_TRIAL)];
+    let name = engine.prefixed(&format!("{start}-trial-{}", unique_token()).into());
     retrying!(engine, engine.store.mark(&name, Duration::ZERO))?;
     engine.can_mark.store(true, Ordering::Relaxed);
     // If this fails, the mark is swept like any that has run out.

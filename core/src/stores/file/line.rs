@@ -9,6 +9,9 @@ use super::{FileStore, io_error};
 use crate::store::{unique_token, unix_time};
 use crate::stores::common::prelude::*;
 
+/// An older ticket is taken for a dead waiter's. A live one puts its own back.
+const SWEPT_AFTER: Duration = Duration::from_secs(600);
+
 pub(super) struct FileLine {
     store: Arc<FileStore>,
     ticket: PathBuf,
@@ -17,7 +20,7 @@ pub(super) struct FileLine {
 impl FileLine {
     pub fn new(store: Arc<FileStore>, name: &str) -> FileLine {
         let folder = store.folder.lock_path(name).with_added_extension("line");
-        FileLine { ticket: folder.join(format!("{:020}-{}", unix_time().as_micros(), unique_token())), store }
+        FileLine { ticket: ticket_at(&folder, unix_time()), store }
     }
 
     /// `act` gets the folder of the locks, that of the line, and the ticket.
@@ -32,6 +35,23 @@ impl FileLine {
         };
         self.store.locking.run(job).await
     }
+}
+
+fn ticket_at(line: &Path, time: Duration) -> PathBuf {
+    line.join(format!("{:020}-{}", time.as_micros(), unique_token()))
+}
+
+/// Removes the old tickets of every line, since nobody may ever wait for a dead waiter's name again.
+fn sweep(locks: &Path) -> io::Result<()> {
+    for line in
+        entries(locks)?.iter().filter(|path| path.as_os_str().as_encoded_bytes().ends_with(b".lock.line"))
+    {
+        let oldest_kept = ticket_at(line, unix_time().saturating_sub(SWEPT_AFTER));
+        earlier(&oldest_kept, entries(line).unwrap_or_default())
+            .for_each(|ticket| drop(fs::remove_file(ticket)));
+        drop(fs::remove_dir(line));
+    }
+    Ok(())
 }
 
 /// Nothing else is removed, in case the folder is somebody's own.
@@ -70,6 +90,13 @@ impl Line for FileLine {
             drop(fs::remove_dir(line));
             Ok(())
         };
-        self.run(remove).await
+        self.run(remove).await?;
+        if locked(&self.store.lines_swept).is_some_and(|swept| swept.elapsed() < SWEPT_AFTER) {
+            return Ok(());
+        }
+        *locked(&self.store.lines_swept) = Some(Moment::now());
+        // The dot leads through a link to the folder.
+        let locks = self.store.folder.path.join(".");
+        self.store.chores.run(move || sweep(&locks).map_err(|cause| io_error(&locks, cause))).await
     }
 }

@@ -54,6 +54,7 @@ struct FileStore {
     answered: Mutex<Option<Moment>>,
     /// Since then, it has kept a look at a hold waiting.
     is_silent: AtomicBool,
+    lines_swept: Mutex<Option<Moment>>,
 }
 
 #[derive(Default)]

@@ -46,13 +46,14 @@ impl RowLine {
         &self,
         statements: impl Fn(&str, Product) -> String + Send + Sync + 'static,
     ) -> Result<Vec<TextRow>> {
-        let store = self.store.clone();
+        let (store, turn) = (self.store.clone(), self.store.line_turn.clone().lock_owned().await);
         let task = tokio::spawn(async move {
             let query = async |link: &mut Link| {
                 link.prepare_lines().await?;
                 link.query(statements(&link.table.line, link.table.product)).await
             };
             let rows = store.connections.run(query).await;
+            drop(turn);
             rows.inspect_err(|error| _ = store.has_no_lines.fetch_or(!error.is_retryable(), Relaxed))
         });
         task.await.map_err(Error::refused)?

@@ -51,6 +51,8 @@ pub(super) struct Rows {
     expects_rivals: AtomicBool,
     /// The server has refused the table of the lines.
     has_no_lines: AtomicBool,
+    /// Lines use one connection at a time, so that renewals have the other if their table is locked.
+    line_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Rows {
@@ -75,6 +77,7 @@ impl Rows {
             notices,
             expects_rivals: false.into(),
             has_no_lines: false.into(),
+            line_turn: Arc::default(),
         }
     }
 }
