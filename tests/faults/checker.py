@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from .history import History
@@ -43,6 +44,10 @@ class Verdict:
     readers_together: int = 0
     # For each ousted leader, how long it took until another led.
     successions: list = field(default_factory=list)
+    # For each cut-off primary, how long after the cut it made each of its grants.
+    cut_off_grants: list = field(default_factory=list)
+    # How often a fault excused a "token" out of order, a "stale-write" or a lost "mark".
+    excused: Counter = field(default_factory=Counter)
 
     @property
     def broken_rules(self):
@@ -56,7 +61,7 @@ def check(history: History):
     verdict = Verdict()
     for rule in (_exclusion, _tokens, _writes, _losses, _silences, _recovery, _leftovers):
         rule(history, verdict)
-    for rule in (_sharing, _marks, _successions):
+    for rule in (_sharing, _marks, _successions, _cut_offs):
         rule(history, verdict)
     for time, text in history.problems:
         verdict.fail("unexpected", time, text)
@@ -119,7 +124,8 @@ def _judge_overlap(history, verdict, earlier, later):
     hold, drop = min(causes, key=lambda pair: (pair[0].outcome == "released", -pair[1].notice))
     is_unreported, is_cut_off = hold.outcome == "released", drop.notice >= history.ttl
     verdict.windows.append(Window(drop.kind, hold.name, start, length(hold), is_unreported))
-    if length(hold) > drop.notice + ROUND_TRIP:
+    split_lasted = max(0, drop.end - start) if drop.splits else 0
+    if length(hold) > split_lasted + drop.notice + ROUND_TRIP:
         verdict.fail("window", start, f"{both}, and {hold.id} was valid for {length(hold):.3f} s more")
     if is_unreported and not is_cut_off:
         verdict.fail("silent-loss", hold.release, f"{both} after {drop.kind}, yet {hold.id} released cleanly")
@@ -132,6 +138,12 @@ def _could_drop(drop, hold):
     return existed and drop.client in (None, hold.client)
 
 
+def _were_split(history, earlier, later):
+    """Whether a failover that does not wait for replicas may have kept one of them from the other."""
+    splits = (drop for drop in history.drops if drop.splits and drop.start < later.granted)
+    return any(_could_drop(drop, earlier) for drop in splits)
+
+
 def _tokens(history, verdict):
     """A token is confirmed after its grant was recorded, so those records are in the store's order."""
     for holds in history.grants_by_name().values():
@@ -140,7 +152,11 @@ def _tokens(history, verdict):
             if not 0 < hold.token < 2**63:
                 verdict.fail("token", hold.granted, f"{hold.id} got {hold.token}, which is out of range")
         for earlier, later in _in_token_order(fenced):
-            if later.token <= earlier.token:
+            if later.token > earlier.token:
+                continue
+            if _were_split(history, earlier, later):
+                verdict.excused["token"] += 1
+            else:
                 text = (
                     f"{later.id} got {later.token} for {later.name}, after {earlier.id} got {earlier.token}"
                 )
@@ -165,10 +181,12 @@ def _writes(history, verdict):
             continue
         hold = history.holds[write.hold]
         successor = newest.setdefault(hold.name, hold)
-        if hold.granted < successor.granted:
-            verdict.fail("stale-write", write.time, f"{hold.id} wrote to {hold.name} after {successor.id}")
-        else:
+        if hold.granted >= successor.granted:
             newest[hold.name] = hold
+        elif _were_split(history, hold, successor):
+            verdict.excused["stale-write"] += 1
+        else:
+            verdict.fail("stale-write", write.time, f"{hold.id} wrote to {hold.name} after {successor.id}")
 
 
 def _losses(history, verdict):
@@ -198,6 +216,16 @@ def _silences(history, verdict):
                     verdict.fail("bypass", hold.granted, f"{hold.id} was granted during {fault.kind}")
 
 
+def _cut_offs(history, verdict):
+    """No replica can confirm what such a primary grants."""
+    for cut in history.cut_offs:
+        own = (hold for hold in history.holds.values() if hold.client == cut.client and hold.granted)
+        granted = [hold for hold in own if cut.start < hold.asked and hold.granted < cut.end]
+        verdict.cut_off_grants.append([hold.granted - cut.start for hold in granted])
+        for hold in [] if cut.may_grant else granted:
+            verdict.fail("unconfirmed", hold.granted, f"{hold.id} was granted by a primary that was cut off")
+
+
 def _marks(history, verdict):
     for runs in history.grants_by_name().values():
         marked = []
@@ -205,7 +233,11 @@ def _marks(history, verdict):
             # A run starts after it was asked for, so its mark lasts at least this long.
             marked = [run for run in marked if later.granted < run.asked + run.within]
             for earlier in marked:
-                if _had_to_see_mark(history, earlier, later) and not _forgot(history, earlier, later):
+                if not _had_to_see_mark(history, earlier, later):
+                    continue
+                if _forgot(history, earlier, later):
+                    verdict.excused["mark"] += 1
+                else:
                     rule = "ran-twice" if earlier.mode == "no-retry" else "ran-again"
                     gap = later.granted - earlier.granted
                     text = f"{later.id} ran {later.name} {gap:.3f} s after {earlier.id}, whose mark lasted"

@@ -11,6 +11,8 @@ from pathlib import Path
 from crosslock.testing import Proxy
 from support.workers import BUILT
 
+from .relays import Relay, announcing
+
 _HERE = Path(__file__).resolve().parent / "workload"
 _COMMANDS = {
     "rust": [BUILT / "examples" / "workload"],
@@ -63,9 +65,16 @@ class Client:
     def __init__(self, name, language, topology, folder, make_plan):
         self.name, self.language = name, language
         self._folder, self._make_plan = folder, make_plan
-        self.proxies = [Proxy(address) for address in topology.addresses]
+        self.proxy_to, self._relays = {}, []
+        for address in topology.addresses:
+            target = topology.behind.get(address, address)
+            if address in topology.announcers:
+                self._relays.append(Relay(target, replies=announcing(self.proxy_to)))
+                target = self._relays[-1].address
+            self.proxy_to[address] = Proxy(target)
+        self.proxies = list(self.proxy_to.values())
         self._url = topology.url
-        for address, proxy in zip(topology.addresses, self.proxies, strict=True):
+        for address, proxy in self.proxy_to.items():
             self._url = self._url.replace(address, f"127.0.0.1:{proxy.port}")
         self._incarnation = 0
         self._clock = folder / f"{name}.clock"
@@ -82,8 +91,8 @@ class Client:
     def __exit__(self, *_):
         self.kill()
         self._reader.close()
-        for proxy in self.proxies:
-            proxy.close()
+        for each in (*self.proxies, *self._relays):
+            each.close()
 
     def start(self):
         self._incarnation += 1

@@ -75,6 +75,21 @@ class Drop:
     hold: str | None = None
     # It lost all its data, and so the marks of `once` too.
     forgets: bool = False
+    # Two primaries may each have granted locks and tokens until `end`, so `notice` counts from then.
+    splits: bool = False
+
+
+@dataclass
+class CutOff:
+    """From `start` to `end`, a primary and one client reached each other and nothing else."""
+
+    client: str
+    start: float
+    # When another primary was seen to have taken over.
+    promoted: float
+    end: float
+    # Its grants do not wait for replicas.
+    may_grant: bool
 
 
 @dataclass
@@ -102,6 +117,7 @@ class History:
     faults: list = field(default_factory=list)
     drops: list = field(default_factory=list)
     oustings: list = field(default_factory=list)
+    cut_offs: list = field(default_factory=list)
     # In the order in which the resource took them.
     writes: list = field(default_factory=list)
     # Errors that no fault explains, and processes that misbehaved, as (time, text).

@@ -65,10 +65,10 @@ class Injection:
                 yield
 
     @contextlib.contextmanager
-    def dropping(self, client=None, notice=None, forgets=False):
+    def dropping(self, client=None, notice=None, forgets=False, splits=False):
         """Around the act that makes the store drop locks. Only this excuses an overlap."""
         whose = client and client.name
-        drop = Drop(self.kind, time.monotonic(), 0, notice or self.ttl / 3, whose, forgets=forgets)
+        drop = Drop(self.kind, time.monotonic(), 0, notice or self.ttl / 3, whose, None, forgets, splits)
         yield drop
         drop.end = time.monotonic()
         self.state.history.drops.append(drop)

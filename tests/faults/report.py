@@ -35,12 +35,31 @@ def summarise(store, history, verdict, seconds):
         "Terms": history.counts["lead grant"],
         "Leaders ousted": len(verdict.successions),
         "Longest succession, s": max(verdict.successions, default=None),
+        **(_failovers(history, verdict) if history.cut_offs else {}),
         "Recovery, s": verdict.recovery,
         "Run time, s": round(seconds),
         "**Faults**": hits.total(),
         "**Violations**": len(verdict.violations),
     }
     return Summary(store, figures, hits, verdict.violations)
+
+
+def _failovers(history, verdict):
+    """What a deposed primary did, and what came of it."""
+    grants = [delay for delays in verdict.cut_off_grants for delay in delays]
+    causes = sorted({drop.kind for drop in history.drops if drop.splits})
+    lengths = {cause: [each.length for each in verdict.windows if each.cause == cause] for cause in causes}
+    return {
+        "Longest cut-off, s": max(cut.end - cut.start for cut in history.cut_offs),
+        "Earliest promotion in one, s": min(cut.promoted - cut.start for cut in history.cut_offs),
+        "Latest grant in one, s": max(grants, default=None),
+        "Grants while cut off": len(grants),
+        **{f"Windows, {cause}": len(each) for cause, each in lengths.items()},
+        **{f"Longest, {cause}, s": max(each) for cause, each in lengths.items() if each},
+        "Tokens out of order": verdict.excused["token"],
+        "Stale writes accepted": verdict.excused["stale-write"],
+        "Marks missed": verdict.excused["mark"],
+    }
 
 
 def table(corner, columns):

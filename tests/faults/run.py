@@ -24,7 +24,8 @@ from .topologies import SETUPS
 
 def run(store, seed, goal, folder, flaw=None):
     """Gives the history and its verdict. The clients' own records and logs stay in `folder`."""
-    kind, setup = KINDS[store], SETUPS[store]
+    setup = SETUPS[store]
+    kind = KINDS[setup.kind or store]
     history = History(ttl=kind.short_ttl, lateness=kind.lateness)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -32,7 +33,7 @@ def run(store, seed, goal, folder, flaw=None):
         # Short enough for the path of a socket.
         flags = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="crosslock-", dir="/tmp")))
         topology = setup.start(cleanup, flags)
-        topology.url = urls.with_options(topology.url, ttl=kind.short_ttl, **kind.options)
+        topology.url = urls.with_options(topology.url, ttl=kind.short_ttl, **kind.options, **setup.options)
         writes = []
         cleanup.enter_context(FencedResource(flags / "resource", writes.append))
 

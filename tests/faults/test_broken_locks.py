@@ -1,11 +1,14 @@
 """The checker catches flawed locks in real runs, and passes the same lock without its flaw."""
 
+from dataclasses import replace
+
 import pytest
 
 from servers.install import install
 
 from .run import run
 from .scheduler import Goal
+from .topologies import SETUPS
 
 # For each flaw: the fault that exposes it, and the rule that it then breaks.
 FLAWS = {
@@ -47,3 +50,11 @@ def test_the_same_lock_without_a_flaw_passes_under_the_same_faults(tmp_path):
     goal = Goal(grants=100, faults=9, seconds=120, kinds=tuple(fault for fault, _ in FLAWS.values()))
     _, verdict = run("redis", SEED, goal, tmp_path, flaw="none")
     assert verdict.violations == []
+
+
+@pytest.mark.parametrize("store", ["redis_sentinel", "redis_cluster"])
+def test_a_url_without_replicas_is_caught_where_no_failover_is_excused(store, tmp_path, monkeypatch):
+    monkeypatch.setitem(SETUPS, store, replace(SETUPS[store], options={}))
+    goal = Goal(grants=0, faults=10**6, seconds=150, kinds=("cut off primary",), until_broken="overlap")
+    _, verdict = run(store, SEED, goal, tmp_path)
+    assert "overlap" in verdict.broken_rules

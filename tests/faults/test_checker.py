@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from . import checker, timeline
-from .history import Drop, Fault, History, Ousting, Write
+from .history import CutOff, Drop, Fault, History, Ousting, Write
 from .state import RunState
 
 TTL = 6
@@ -312,3 +312,29 @@ def test_a_run_under_way_shows_no_write_before_its_grant():
     assert state.history.writes == []
     assert checker.check(state.catch_up()).violations == []
     assert state.history.writes == writes
+
+
+def failover(start=2, end=20):
+    return Drop("cut off primary", start, end, notice=TTL, forgets=True, splits=True)
+
+
+@pytest.mark.parametrize(("last_valid", "rules"), [(20 + TTL, set()), (22 + TTL, {"window"})])
+def test_a_deposed_primary_may_keep_a_hold_valid_until_a_ttl_after_the_failover(last_valid, rules):
+    assert broken(clean(A, 3, last_valid), clean(B, 4, 5), drops=[failover()]) == rules
+
+
+def test_only_a_failover_that_splits_excuses_tokens_and_writes_and_they_are_counted():
+    holds = lost(A, 3, 3.5, token=6), clean(B, 4, 5, token=5)
+    writes = [Write(4.5, B, True), Write(4.6, A, True)]
+    verdict = checker.check(history_of(*holds, writes=writes, drops=[failover()]))
+    assert (verdict.violations, verdict.excused) == ([], {"token": 1, "stale-write": 1})
+    for drop in (reset(2, 20, forgets=True), failover(0, 1), failover(6, 7)):
+        assert broken(*holds, writes=writes, drops=[drop]) == {"token", "stale-write"}
+
+
+@pytest.mark.parametrize(("may_grant", "rules"), [(True, set()), (False, {"unconfirmed"})])
+def test_a_primary_that_is_cut_off_grants_nothing_that_must_wait_for_replicas(may_grant, rules):
+    before, other = clean("rust-1.1.0.1", 2.1, 2.2, asked=1.9), clean(B, 5, 6)
+    cut_offs = [CutOff("rust-1", 2, 4, 9, may_grant)]
+    verdict = checker.check(history_of(before, clean(A, 3, 4), other, cut_offs=cut_offs))
+    assert (verdict.broken_rules, verdict.cut_off_grants) == (rules, [[1]])

@@ -10,6 +10,8 @@ from functools import partial
 import servers
 from support import KINDS
 
+from . import replicated_redis
+
 
 @dataclass
 class Topology:
@@ -18,6 +20,10 @@ class Topology:
     addresses: list = field(default_factory=list)
     # By kind. Each takes an `Injection`.
     faults: dict = field(default_factory=dict)
+    # Where a node really listens, if that is not at its address.
+    behind: dict = field(default_factory=dict)
+    # The addresses of the nodes whose replies name other nodes.
+    announcers: list = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,9 @@ class Setup:
     is_in_short_runs: bool = True
     # A Cassandra ring that shares two cores with other runs answers too slowly to keep a lock.
     runs_alone: bool = False
+    # Its row of support/kinds.py, if that has another name, and what it adds to that row's options.
+    kind: str | None = None
+    options: dict = field(default_factory=dict)
 
 
 def _restart(pick, *, drops=False, forgets=False, while_down=lambda: None, rejoin=None):
@@ -81,6 +90,22 @@ def _redis(cleanup, _):
         while_down=lambda: shutil.rmtree(server.folder / "appendonlydir"),
     )
     return topology
+
+
+def _replicated_redis(deployment_class, cleanup, _, *, drops):
+    deployment = cleanup.enter_context(deployment_class())
+    faults = replicated_redis.faults_of(deployment, drops=drops)
+    announcers = [node.address for node in deployment.announcers]
+    return Topology(deployment.url, list(deployment.behind), faults, deployment.behind, announcers)
+
+
+def _with_and_without_replicas(kind, deployment_class, replicas):
+    """No failover excuses anything when each write waits for all the `replicas` of its primary."""
+    start = partial(_replicated_redis, deployment_class)
+    return {
+        kind: Setup(partial(start, drops=False), options={"replicas": replicas}),
+        f"{kind}_async": Setup(partial(start, drops=True), kind=kind, is_in_short_runs=False),
+    }
 
 
 def _azure(cleanup, _):
@@ -178,6 +203,8 @@ def _rows(kind):
 SETUPS = {
     "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
     "azure": Setup(_azure, grants=1000, rest=1.5, concurrency=4),
+    **_with_and_without_replicas("redis_sentinel", replicated_redis.Sentinel, replicas=2),
+    **_with_and_without_replicas("redis_cluster", replicated_redis.Cluster, replicas=1),
     "zookeeper": Setup(_zookeeper),
     "postgres": Setup(_postgres),
     "mysql": Setup(_mysql(servers.MySQL)),
@@ -189,4 +216,4 @@ SETUPS = {
     "redis": Setup(_redis),
     "file": Setup(_files),
 }
-assert set(SETUPS) == {kind.name for kind in KINDS.values() if kind.shared}, "a store has no fault run"
+assert set(SETUPS) >= {kind.name for kind in KINDS.values() if kind.shared}, "a store has no fault run"

@@ -1,0 +1,219 @@
+"""Redis under Sentinel and as a Cluster: servers that can be cut off from each other, and their faults."""
+
+import binascii
+import contextlib
+import threading
+import time
+from functools import partial
+
+import servers
+from servers.redis_topologies import SLOTS, _until
+
+from .checker import ROUND_TRIP
+from .history import CutOff
+from .injection import NoTarget
+from .plan import ELECTION, LONG_NAMES, ONCE_NAMES, SHARED_NAMES
+from .relays import Relay
+
+# Shorter than `ttl`, so that holds are still valid when their primary has been replaced.
+DOWN_AFTER = 1
+FENCE_KEY = "crosslock:fence"
+
+
+class _Separable:
+    """Each server announces a relay's port, by which the others reach it, and itself listens on another."""
+
+    def __init__(self):
+        super().__init__(down_after=DOWN_AFTER)
+        self._relays, self._cut_off, self._changed = [], None, threading.Condition()
+        # Where each node really listens, by the address that it announces.
+        self.behind = {node.address: node.address for node in self.nodes}
+        for number, server in enumerate(self.servers):
+            port = server._claim_port()
+            # A relay tells by the source address which server is calling.
+            source = f"127.0.0.{10 + number}"
+            server.settings |= {
+                "port": port,
+                "replica-announce-port": server.port,
+                "bind-source-addr": source,
+            }
+            self.behind[server.address] = f"{server.host}:{port}"
+            self._relay(server, port, server.port)
+
+    def _relay(self, server, target, port=0):
+        def gate(caller):
+            def is_open():
+                cut = self._cut_off
+                return cut is None or (cut is not server and cut.settings["bind-source-addr"] != caller)
+
+            with self._changed:
+                self._changed.wait_for(is_open)
+
+        self._relays.append(Relay(f"{server.host}:{target}", port=port, gate=gate))
+        return self._relays[-1]
+
+    def cut_off(self, server):
+        """Nothing passes between `server` and any other node. `None` ends that."""
+        with self._changed:
+            self._cut_off = server
+            self._changed.notify_all()
+
+    def close(self):
+        super().close()
+        self.cut_off(None)
+        for relay in self._relays:
+            relay.close()
+
+
+class Sentinel(_Separable, servers.RedisSentinel):
+    @property
+    def announcers(self):
+        return self.sentinels
+
+    def primary_of(self, _key):
+        return self.primary()
+
+    def hand_over(self, _key):
+        self.failover()
+
+    def await_successor(self, old, _replicas):
+        self.successor(old)
+
+    def is_whole(self):
+        primary = self.primary()
+        views = [sentinel.command("SENTINEL", "REPLICAS", "main").splitlines() for sentinel in self.sentinels]
+        is_known = all(primary.address not in view and view.count("ok") == self._replicas for view in views)
+        return is_known and len(self.replicas_of(primary)) == self._replicas
+
+
+class Cluster(_Separable, servers.RedisCluster):
+    def __init__(self):
+        super().__init__()
+        for node in self.nodes:
+            bus = self._relay(node, node.settings["cluster-port"])
+            node.settings |= {"cluster-announce-port": node.port, "cluster-announce-bus-port": bus.port}
+
+    @property
+    def announcers(self):
+        return self.nodes
+
+    def slot(self, key):
+        """A mark's key has a NUL, which cannot be an argument of `redis-cli`."""
+        return binascii.crc_hqx(key.encode(), 0) % SLOTS
+
+    def primary_of(self, key):
+        return self.primary(key)
+
+    def hand_over(self, key):
+        self.failover(key)
+
+    def await_successor(self, _old, replicas):
+        _until("a new primary", lambda: any(node.command("ROLE").startswith("master") for node in replicas))
+
+    def is_whole(self):
+        has_replicas = all(len(self.replicas_of(node)) == self._replicas for node in self.primaries())
+        return has_replicas and all(map(self._is_ready, self.nodes))
+
+
+def _holder_and_name(injection):
+    """A client that holds a long lock, and that lock."""
+    state = injection.state
+
+    def find():
+        for client in injection.rng.sample(state.clients, len(state.clients)):
+            for hold in state.open_holds(client):
+                if hold.name in LONG_NAMES and hold.valid_until and not (hold.lost or hold.release):
+                    return client, hold.name
+
+    if found := state.wait_for(find):
+        return found
+    raise NoTarget
+
+
+def _failover(act, deployment, drops, injection):
+    """`act` has the primary of a held lock replaced. The fault lasts until that one is a replica."""
+    with injection.on_server(alone=True):
+        client, name = _holder_and_name(injection)
+        old = deployment.primary_of(name)
+        replaced = partial(deployment.await_successor, old, deployment.replicas_of(old))
+        # A holder that hears nothing from the old primary has only its ttl to go by.
+        dropping = injection.dropping(notice=injection.ttl, forgets=True, splits=True)
+        with dropping if drops else contextlib.nullcontext():
+            act(deployment, injection, old=old, replaced=replaced, client=client, name=name, drops=drops)
+            # For the clients to hear of it. A sentinel's old primary takes writes for far longer.
+            time.sleep(ROUND_TRIP)
+        old.start()
+        _until("the old primary to rejoin", deployment.is_whole)
+
+
+def _kill(_deployment, _injection, *, old, replaced, **_):
+    old.kill()
+    replaced()
+
+
+def _pause(_deployment, _injection, *, old, replaced, **_):
+    old.freeze()
+    replaced()
+    old.thaw()
+
+
+def _hand_over(deployment, _injection, *, name, **_):
+    deployment.hand_over(name)
+
+
+def _cut_off(deployment, injection, *, old, replaced, client, drops, **_):
+    """`client` reaches only the old primary, and everyone else reaches everything else."""
+    severed = [
+        proxy
+        for each in injection.state.clients
+        for address, proxy in each.proxy_to.items()
+        if (each is client) != (address == old.address)
+    ]
+    deployment.cut_off(old)
+    for proxy in severed:
+        proxy.freeze()
+    start = time.monotonic()
+    replaced()
+    promoted = time.monotonic()
+    time.sleep(3 * injection.ttl)
+    cut = CutOff(client.name, start, promoted, time.monotonic(), may_grant=drops)
+    injection.state.history.cut_offs.append(cut)
+    deployment.cut_off(None)
+    for proxy in severed:
+        proxy.unfreeze()
+
+
+def _move_slot(pick, cluster, injection):
+    """It stops half-way twice: before the keys have moved, and before the slot has."""
+    with injection.on_server():
+        key = pick(injection)
+        source = cluster.primary(key)
+        target = injection.rng.choice([node for node in cluster.primaries() if node is not source])
+        cluster.begin_move(key, target)
+        time.sleep(injection.duration() / 2)
+        cluster.move_keys(key, source, target)
+        time.sleep(injection.duration() / 2)
+        cluster.end_move(key, target)
+
+
+_FAILOVERS = {
+    "kill primary": _kill,
+    "pause primary": _pause,
+    "hand over": _hand_over,
+    "cut off primary": _cut_off,
+}
+_MOVES = {
+    "move held slot": lambda injection: _holder_and_name(injection)[1],
+    "move fence slot": lambda _: FENCE_KEY,
+    "move shared slot": lambda injection: injection.rng.choice(SHARED_NAMES),
+    "move leader slot": lambda _: ELECTION,
+    "move mark slot": lambda injection: f"{injection.rng.choice(list(ONCE_NAMES))}\0once",
+}
+
+
+def faults_of(deployment, *, drops):
+    """With `drops`, a failover excuses what it causes. Moving a slot never does."""
+    faults = {kind: partial(_failover, act, deployment, drops) for kind, act in _FAILOVERS.items()}
+    if isinstance(deployment, Cluster):
+        faults |= {kind: partial(_move_slot, pick, deployment) for kind, pick in _MOVES.items()}
+    return faults
