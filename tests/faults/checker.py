@@ -220,10 +220,12 @@ def _cut_offs(history, verdict):
     """No replica can confirm what such a primary grants."""
     for cut in history.cut_offs:
         own = (hold for hold in history.holds.values() if hold.client == cut.client and hold.granted)
-        granted = [hold for hold in own if cut.start < hold.asked and hold.granted < cut.end]
-        verdict.cut_off_grants.append([hold.granted - cut.start for hold in granted])
-        for hold in [] if cut.may_grant else granted:
-            verdict.fail("unconfirmed", hold.granted, f"{hold.id} was granted by a primary that was cut off")
+        times = [*cut.probes, *((hold.asked, hold.granted) for hold in own)]
+        grants = sorted(granted for asked, granted in times if cut.start < asked and granted < cut.end)
+        verdict.cut_off_grants.append([granted - cut.start for granted in grants])
+        if grants and not cut.may_grant:
+            text = f"a primary that was cut off with {cut.client} granted {len(grants)} locks"
+            verdict.fail("unconfirmed", grants[0], text)
 
 
 def _marks(history, verdict):

@@ -73,9 +73,9 @@ class Client:
                 target = self._relays[-1].address
             self.proxy_to[address] = Proxy(target)
         self.proxies = list(self.proxy_to.values())
-        self._url = topology.url
+        self.url = topology.url
         for address, proxy in self.proxy_to.items():
-            self._url = self._url.replace(address, f"127.0.0.1:{proxy.port}")
+            self.url = self.url.replace(address, f"127.0.0.1:{proxy.port}")
         self._incarnation = 0
         self._clock = folder / f"{name}.clock"
         self.set_clock(0)
@@ -96,10 +96,11 @@ class Client:
 
     def start(self):
         self._incarnation += 1
+        self._plan = self._make_plan(f"{self.name}.{self._incarnation}", self.url)
         with self._history.open("a") as output:
             self.process = launch(
                 self.language,
-                self._make_plan(f"{self.name}.{self._incarnation}", self._url),
+                self._plan,
                 self._folder,
                 output,
                 LD_PRELOAD=str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
@@ -141,6 +142,12 @@ class Client:
     def network(self, command):
         """Gives all its proxies a command of the core's `Proxy::fault`, and adds up the answers."""
         return sum(proxy._fault(command) for proxy in self.proxies)
+
+    def planned_end(self, hold):
+        """When it means to release a hold that it has been granted."""
+        task, number = hold.id.split(".")[2:]
+        steps = self._plan["terms"] if task == "lead" else self._plan["tasks"][int(task)]
+        return hold.granted + steps[int(number) % len(steps)]["hold"]
 
     def log(self):
         return (self._folder / f"{self.name}.{self._incarnation}.log").read_text()[-2000:]

@@ -90,6 +90,8 @@ class CutOff:
     end: float
     # Its grants do not wait for replicas.
     may_grant: bool
+    # When each lock was asked for and granted that a probe took through that client's proxies.
+    probes: list = field(default_factory=list)
 
 
 @dataclass

@@ -4,8 +4,10 @@ import binascii
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import crosslock
 import servers
 from servers.redis_topologies import SLOTS, _until
 
@@ -116,16 +118,17 @@ class Cluster(_Separable, servers.RedisCluster):
 
 
 def _holder_and_name(injection):
-    """A client that holds a long lock, and that lock."""
-    state = injection.state
+    """A client with a long lock or the leadership, which it means to keep through a failover."""
+    state, names = injection.state, (*LONG_NAMES, ELECTION)
 
     def find():
         for client in injection.rng.sample(state.clients, len(state.clients)):
             for hold in state.open_holds(client):
-                if hold.name in LONG_NAMES and hold.valid_until and not (hold.lost or hold.release):
+                is_held = hold.name in names and hold.valid_until and not (hold.lost or hold.release)
+                if is_held and client.planned_end(hold) > time.monotonic() + 1.6 * injection.ttl:
                     return client, hold.name
 
-    if found := state.wait_for(find):
+    if found := state.wait_for(find, 5 * injection.ttl):
         return found
     raise NoTarget
 
@@ -161,7 +164,34 @@ def _hand_over(deployment, _injection, *, name, **_):
     deployment.hand_over(name)
 
 
-def _cut_off(deployment, injection, *, old, replaced, client, drops, **_):
+@contextlib.contextmanager
+def _probing(url, name):
+    """Keeps taking free names in the slot of `name`. A client's own tasks soon all wait for other shards."""
+    grants, is_over = [], threading.Event()
+
+    def take():
+        asked = time.monotonic()
+        lock = probe.lock(f"{{{name}}}{time.time_ns()}", timeout=0)
+        with contextlib.suppress(crosslock.StoreError, crosslock.LockLost), lock:
+            grants.append((asked, time.monotonic()))
+
+    def keep_taking():
+        while not is_over.wait(0.05):
+            take()
+
+    with crosslock.connect(url) as probe, ThreadPoolExecutor(1) as pool:
+        take()
+        if not grants:
+            raise NoTarget
+        taking = pool.submit(keep_taking)
+        try:
+            yield grants
+        finally:
+            is_over.set()
+        taking.result()
+
+
+def _cut_off(deployment, injection, *, old, replaced, client, name, drops):
     """`client` reaches only the old primary, and everyone else reaches everything else."""
     severed = [
         proxy
@@ -169,18 +199,27 @@ def _cut_off(deployment, injection, *, old, replaced, client, drops, **_):
         for address, proxy in each.proxy_to.items()
         if (each is client) != (address == old.address)
     ]
-    deployment.cut_off(old)
-    for proxy in severed:
-        proxy.freeze()
-    start = time.monotonic()
-    replaced()
-    promoted = time.monotonic()
-    time.sleep(3 * injection.ttl)
-    cut = CutOff(client.name, start, promoted, time.monotonic(), may_grant=drops)
-    injection.state.history.cut_offs.append(cut)
-    deployment.cut_off(None)
-    for proxy in severed:
-        proxy.unfreeze()
+    with _probing(client.url, name) as probes:
+        deployment.cut_off(old)
+        for proxy in severed:
+            proxy.freeze()
+        start = time.monotonic()
+        replaced()
+        promoted = time.monotonic()
+        time.sleep(3 * injection.ttl)
+        cut = CutOff(client.name, start, promoted, time.monotonic(), drops, probes)
+        injection.state.history.cut_offs.append(cut)
+        deployment.cut_off(None)
+        for proxy in severed:
+            proxy.unfreeze()
+
+
+def _long_name_in_use(injection):
+    state = injection.state
+    holds = (hold for client in list(state.clients) for hold in state.open_holds(client))
+    if names := [hold.name for hold in holds if hold.name in LONG_NAMES and hold.granted]:
+        return injection.rng.choice(names)
+    raise NoTarget
 
 
 def _move_slot(pick, cluster, injection):
@@ -203,7 +242,7 @@ _FAILOVERS = {
     "cut off primary": _cut_off,
 }
 _MOVES = {
-    "move held slot": lambda injection: _holder_and_name(injection)[1],
+    "move held slot": _long_name_in_use,
     "move fence slot": lambda _: FENCE_KEY,
     "move shared slot": lambda injection: injection.rng.choice(SHARED_NAMES),
     "move leader slot": lambda _: ELECTION,

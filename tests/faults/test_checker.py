@@ -335,6 +335,6 @@ def test_only_a_failover_that_splits_excuses_tokens_and_writes_and_they_are_coun
 @pytest.mark.parametrize(("may_grant", "rules"), [(True, set()), (False, {"unconfirmed"})])
 def test_a_primary_that_is_cut_off_grants_nothing_that_must_wait_for_replicas(may_grant, rules):
     before, other = clean("rust-1.1.0.1", 2.1, 2.2, asked=1.9), clean(B, 5, 6)
-    cut_offs = [CutOff("rust-1", 2, 4, 9, may_grant)]
+    cut_offs = [CutOff("rust-1", 2, 4, 9, may_grant, probes=[(1.9, 2.1), (7, 7.5), (8.9, 9.1)])]
     verdict = checker.check(history_of(before, clean(A, 3, 4), other, cut_offs=cut_offs))
-    assert (verdict.broken_rules, verdict.cut_off_grants) == (rules, [[1]])
+    assert (verdict.broken_rules, verdict.cut_off_grants) == (rules, [[1, 5.5]])
