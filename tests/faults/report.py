@@ -51,8 +51,8 @@ def _failovers(history, verdict):
     lengths = {cause: [each.length for each in verdict.windows if each.cause == cause] for cause in causes}
     return {
         "Longest cut-off, s": max(cut.end - cut.start for cut in history.cut_offs),
-        "Earliest promotion in one, s": min(cut.promoted - cut.start for cut in history.cut_offs),
-        "Latest grant in one, s": max(grants, default=None),
+        "Earliest promotion after a cut, s": min(cut.promoted - cut.start for cut in history.cut_offs),
+        "Latest grant after a cut, s": max(grants, default=None),
         "Grants while cut off": len(grants),
         **{f"Windows, {cause}": len(each) for cause, each in lengths.items()},
         **{f"Longest, {cause}, s": max(each) for cause, each in lengths.items() if each},
