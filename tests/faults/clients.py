@@ -11,6 +11,8 @@ from pathlib import Path
 from crosslock.testing import Proxy
 from support.workers import BUILT
 
+from .relays import Relay, announcing
+
 _HERE = Path(__file__).resolve().parent / "workload"
 _COMMANDS = {
     "rust": [BUILT / "examples" / "workload"],
@@ -63,10 +65,17 @@ class Client:
     def __init__(self, name, language, topology, folder, make_plan):
         self.name, self.language = name, language
         self._folder, self._make_plan = folder, make_plan
-        self.proxies = [Proxy(address) for address in topology.addresses]
-        self._url = topology.url
-        for address, proxy in zip(topology.addresses, self.proxies, strict=True):
-            self._url = self._url.replace(address, f"127.0.0.1:{proxy.port}")
+        self.proxy_to, self._relays = {}, []
+        for address in topology.addresses:
+            target = topology.behind.get(address, address)
+            if address in topology.announcers:
+                self._relays.append(Relay(target, replies=announcing(self.proxy_to)))
+                target = self._relays[-1].address
+            self.proxy_to[address] = Proxy(target)
+        self.proxies = list(self.proxy_to.values())
+        self.url = topology.url
+        for address, proxy in self.proxy_to.items():
+            self.url = self.url.replace(address, f"127.0.0.1:{proxy.port}")
         self._incarnation = 0
         self._clock = folder / f"{name}.clock"
         self.set_clock(0)
@@ -82,15 +91,16 @@ class Client:
     def __exit__(self, *_):
         self.kill()
         self._reader.close()
-        for proxy in self.proxies:
-            proxy.close()
+        for each in (*self.proxies, *self._relays):
+            each.close()
 
     def start(self):
         self._incarnation += 1
+        self._plan = self._make_plan(f"{self.name}.{self._incarnation}", self.url)
         with self._history.open("a") as output:
             self.process = launch(
                 self.language,
-                self._make_plan(f"{self.name}.{self._incarnation}", self._url),
+                self._plan,
                 self._folder,
                 output,
                 LD_PRELOAD=str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
@@ -132,6 +142,12 @@ class Client:
     def network(self, command):
         """Gives all its proxies a command of the core's `Proxy::fault`, and adds up the answers."""
         return sum(proxy._fault(command) for proxy in self.proxies)
+
+    def planned_end(self, hold):
+        """When it means to release a hold that it has been granted."""
+        task, number = hold.id.split(".")[2:]
+        steps = self._plan["terms"] if task == "lead" else self._plan["tasks"][int(task)]
+        return hold.granted + steps[int(number) % len(steps)]["hold"]
 
     def log(self):
         return (self._folder / f"{self.name}.{self._incarnation}.log").read_text()[-2000:]
