@@ -55,12 +55,8 @@ impl Map {
     }
 
     async fn read_from(options: &Options, asked: &Address) -> Result<Map> {
-        let connection = open(options, asked).await?;
-        let (greeting, slots) = (
-            greet(&connection, options, &options.login),
-            connection.call(redis::cmd("CLUSTER").arg("SLOTS")),
-        );
-        let slots: Vec<Vec<Value>> = greeting.await.and(slots.await)?;
+        let connection = greet(open(options, asked).await?, asked, options, &options.login).await?;
+        let slots: Vec<Vec<Value>> = connection.call(redis::cmd("CLUSTER").arg("SLOTS")).await?;
         let address = |node: &Value| {
             let [host, port, ..] = node.as_sequence()? else { return None };
             let host: Option<String> = redis::from_redis_value_ref(host).ok()?;

@@ -1,30 +1,33 @@
-//! One pipelined connection, for commands and release notices alike.
+//! The driver's multiplexed connection, for commands and release notices alike.
 //!
-//! The driver's own connection takes commands through a task. Here a lone caller writes to the socket itself,
-//! which saves a change of threads, and a command can be queued from `Drop`, in order.
+//! This adds what a lock needs of it: commands go out in the order of the calls, even from `Drop` and whether or not
+//! anyone waits for their replies, and a connection that owes a reply for too long counts as silent.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
-use std::pin::Pin;
 use std::sync::{Mutex, OnceLock};
-use std::task::{Context, Poll, Waker, ready};
 
-use futures_util::FutureExt;
-use redis::{Cmd, FromRedisValue, PushKind, Value};
+use futures_util::future::maybe_done;
+use futures_util::{FutureExt, StreamExt, stream};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind, RedisConnectionInfo,
+    RedisResult, Value,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use super::error::{Reply, text_of};
-use super::options::Address;
+use super::options::{Address, Login};
 use super::replicas::LastWait;
 use crate::stores::common::error::connection_broke;
 use crate::stores::common::prelude::*;
 
-/// What a burst of commands may leave allocated.
-const KEPT_CAPACITY: usize = 256 * 1024;
 /// How long a replaced connection stays open, so that its abandoned acquires can be followed by releases.
 const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 pub(super) struct Connection {
     shared: Arc<Shared>,
@@ -49,10 +52,7 @@ struct Shared {
 }
 
 struct State {
-    writer: Pin<Box<dyn AsyncWrite + Send>>,
-    writing_task: Option<Waker>,
-    unwritten: Vec<u8>,
-    written: usize,
+    commands: mpsc::UnboundedSender<Cmd>,
     /// One per unanswered command, in order.
     callers: VecDeque<Option<oneshot::Sender<Result<Value>>>>,
     answered: u64,
@@ -64,13 +64,10 @@ struct State {
 }
 
 impl Connection {
-    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static, address: &Address) -> Connection {
-        let (reader, writer) = tokio::io::split(stream);
+    pub async fn over(socket: Box<dyn Socket>, address: &Address, login: &Login) -> RedisResult<Connection> {
+        let (commands, queued) = mpsc::unbounded_channel();
         let state = State {
-            writer: Box::pin(writer),
-            writing_task: None,
-            unwritten: Vec::new(),
-            written: 0,
+            commands,
             callers: VecDeque::new(),
             answered: 0,
             quiet_since: None,
@@ -79,8 +76,31 @@ impl Connection {
         };
         let shared =
             Arc::new(Shared { state: Mutex::new(state), activity: Notify::new(), ended: Notify::new() });
-        let task = tokio::spawn(shared.clone().serve(reader)).abort_handle();
-        Connection {
+        let mut setup =
+            RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
+        if let Some((user, password)) = login {
+            setup = setup.set_username(user).set_password(password);
+        }
+        let (listener, serving) = (shared.clone(), shared.clone());
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(Semaphore::MAX_PERMITS)
+            .set_push_sender(move |push| {
+                listener.hear(push);
+                Ok::<_, ()>(())
+            });
+        let (driver, running) = MultiplexedConnection::new_with_config(&setup, socket, config).await?;
+        let task = tokio::spawn(async move {
+            let mut replies = std::pin::pin!(serving.serve(driver, queued));
+            serving.retire(tokio::select! {
+                biased;
+                error = &mut replies => error,
+                // The last replies may say why.
+                () = running => tokio::task::unconstrained(replies).now_or_never().unwrap_or_else(|| connection_broke("the server closed it")),
+            });
+        })
+        .abort_handle();
+        Ok(Connection {
             shared,
             task,
             silence_limit: Duration::MAX,
@@ -90,7 +110,7 @@ impl Connection {
             may_evict: false,
             last_wait: LastWait::default(),
             waiter_id: OnceLock::new(),
-        }
+        })
     }
 
     /// Sends `command` now. The outer error means that no reply came, and so that its effect is unknown.
@@ -199,72 +219,56 @@ impl Drop for Connection {
 
 impl Shared {
     fn enqueue(&self, state: &mut State, command: &Cmd, caller: Option<oneshot::Sender<Result<Value>>>) {
-        let is_alone = state.callers.is_empty() && caller.is_some();
-        command.write_packed_command(&mut state.unwritten);
+        drop(state.commands.send(command.clone()));
         state.callers.push_back(caller);
-        let was_idle = state.quiet_since.is_none();
-        state.quiet_since.get_or_insert_with(Moment::now);
-        // Commands that come while others are under way are left to the task, which writes them all at once.
-        let is_written = is_alone
-            && matches!(state.poll_write(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())));
-        if !is_written && let Some(task) = state.writing_task.take() {
-            task.wake();
-        }
-        if was_idle {
+        if state.quiet_since.is_none() {
+            state.quiet_since = Some(Moment::now());
             self.activity.notify_one();
         }
     }
 
-    async fn serve(self: Arc<Self>, mut reader: impl AsyncRead + Unpin) {
-        let write = std::future::poll_fn(|context| {
-            let mut state = locked(&self.state);
-            state.writing_task = Some(context.waker().clone());
-            ready!(state.poll_write(context))
-                .err()
-                .map_or(Poll::Pending, |cause| Poll::Ready(connection_broke(cause)))
-        });
-        let read = async {
-            let mut decoder = Default::default();
-            loop {
-                let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
-                if let Err(error) = value.map_err(connection_broke).and_then(|value| self.receive(value)) {
-                    break error;
-                }
+    /// Hands the commands to the driver, and the replies to their callers.
+    async fn serve(&self, driver: MultiplexedConnection, mut queued: mpsc::UnboundedReceiver<Cmd>) -> Error {
+        let hand_over = |command: Cmd| {
+            let mut driver = driver.clone();
+            // The first poll queues it, since the driver's queue has no limit. That fixes the order.
+            let sending = async move { driver.send_packed_command(&command).await };
+            let mut sending = Box::pin(maybe_done(tokio::task::unconstrained(sending)));
+            (&mut sending).now_or_never();
+            async move {
+                (&mut sending).await;
+                sending.as_mut().take_output()
             }
         };
-        self.retire(tokio::select! {
-            biased;
-            error = read => error,
-            error = write => error,
-        });
+        let mut replies =
+            stream::poll_fn(|context| queued.poll_recv(context)).map(hand_over).buffered(usize::MAX);
+        while let Some(Some(reply)) = replies.next().await {
+            if let Err(error) = reply.map_err(connection_broke).and_then(|value| self.receive(value)) {
+                return error;
+            }
+        }
+        Error::no_answer()
+    }
+
+    fn hear(&self, PushInfo { kind, data }: PushInfo) {
+        let state = locked(&self.state);
+        if let (PushKind::Message, [Value::BulkString(channel), Value::BulkString(message)]) =
+            (kind, &data[..])
+            && let Some(notice) = state.listeners.get(channel).or(state.listeners.get(message))
+        {
+            notice.notify_one();
+        }
     }
 
     fn receive(&self, value: Value) -> Result<()> {
-        let mut state = locked(&self.state);
-        match &value {
-            Value::Push { kind: PushKind::Message, data } => {
-                if let [Value::BulkString(channel), Value::BulkString(message)] = &data[..]
-                    && let Some(notice) = state.listeners.get(channel).or(state.listeners.get(message))
-                {
-                    notice.notify_one();
-                }
-                return Ok(());
-            }
-            Value::Push { kind, .. } if !matches!(kind, PushKind::Subscribe | PushKind::Unsubscribe) => {
-                return Ok(());
-            }
-            // The primary has been demoted, and the same address may by now lead to its successor.
-            Value::ServerError(error) if text_of(error).contains("READONLY ") => {
-                return Err(Error::unreachable(
-                    "the server is a read-only replica; point the URL at the primary",
-                ));
-            }
-            _ => {}
+        // The primary has been demoted, and the same address may by now lead to its successor.
+        if matches!(&value, Value::ServerError(error) if text_of(error).contains("READONLY ")) {
+            return Err(Error::unreachable(
+                "the server is a read-only replica; point the URL at the primary",
+            ));
         }
-        let Some(caller) = state.callers.pop_front() else {
-            // A server that turns a client away says why without being asked.
-            return Reply(value).into::<Value>().and(Err(connection_broke("a reply to nothing")));
-        };
+        let mut state = locked(&self.state);
+        let caller = state.callers.pop_front().flatten();
         state.answered += 1;
         state.quiet_since = (!state.callers.is_empty()).then(Moment::now);
         drop(state);
@@ -283,21 +287,6 @@ impl Shared {
         state.error.get_or_insert(error);
         self.activity.notify_one();
         self.ended.notify_one();
-    }
-}
-
-impl State {
-    fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.written < self.unwritten.len() {
-            match ready!(self.writer.as_mut().poll_write(context, &self.unwritten[self.written..]))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.written += count,
-            }
-        }
-        self.written = 0;
-        self.unwritten.clear();
-        self.unwritten.shrink_to(KEPT_CAPACITY);
-        self.writer.as_mut().poll_flush(context)
     }
 }
 

@@ -47,12 +47,16 @@ impl Reply {
             return T::from_redis_value(self.0)
                 .map_err(|_| Error::refused("the server's reply is not Redis's"));
         };
-        let text = text_of(error);
-        Err(match error.code() {
-            _ if TRANSIENT.iter().any(|code| text.contains(code)) => Error::unreachable(text),
-            "NOAUTH" => Error::refused("the server wants a password; write it as redis://:password@host"),
-            "WRONGPASS" => Error::refused(format!("authentication failed: {text}")),
-            _ => Error::refused(&text).denied_if(DENIED.iter().any(|words| text.contains(words))),
-        })
+        Err(error_of(error))
+    }
+}
+
+pub(super) fn error_of(error: &ServerError) -> Error {
+    let text = text_of(error);
+    match error.code() {
+        _ if TRANSIENT.iter().any(|code| text.contains(code)) => Error::unreachable(text),
+        "NOAUTH" => Error::refused("the server wants a password; write it as redis://:password@host"),
+        "WRONGPASS" => Error::refused(format!("authentication failed: {text}")),
+        _ => Error::refused(&text).denied_if(DENIED.iter().any(|words| text.contains(words))),
     }
 }

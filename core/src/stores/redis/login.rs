@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use redis::Value;
+use redis::{ErrorKind, ServerError, Value};
 use tokio::net::TcpStream;
 
-use super::connection::Connection;
+use super::connection::{Connection, Socket};
+use super::error::{error_of, text_of};
 use super::options::{Address, Login, Options};
-use crate::stores::common::error::cannot_connect;
+use crate::stores::common::error::{cannot_connect, connection_broke};
 use crate::stores::common::prelude::*;
 
 /// The reply to `INFO`. It is empty where the command is forbidden.
@@ -36,8 +37,8 @@ pub(super) struct Server {
 
 /// Logs in to a server that keeps data, which has not been checked yet.
 pub(super) async fn log_in(options: &Options, address: &Address) -> Result<(Connection, Server)> {
-    let connection = open(options, address).await?;
-    let greeting = greet(&connection, options, &options.login);
+    let connection = greet(open(options, address).await?, address, options, &options.login).await?;
+    let greeting = describe(&connection);
     let select = (options.database != 0).then(|| connection.call(redis::cmd("SELECT").arg(options.database)));
     let memory = connection.send(redis::cmd("INFO").arg("memory"));
     // A server that has paused its writers holds this back too, and so does not pass for a healthy one.
@@ -58,28 +59,33 @@ pub(super) async fn log_in(options: &Options, address: &Address) -> Result<(Conn
     Ok((connection, server))
 }
 
-/// Sends `HELLO` now.
-pub(super) fn greet(
-    connection: &Connection,
+/// Switches to RESP3, and logs in.
+pub(super) async fn greet(
+    socket: Box<dyn Socket>,
+    address: &Address,
     options: &Options,
     login: &Login,
-) -> impl Future<Output = Result<Server>> + use<> {
-    let mut hello = redis::cmd("HELLO");
-    hello.arg(3);
-    if let Some((user, password)) = login {
-        hello.arg("AUTH").arg(user).arg(password);
-    }
+) -> Result<Connection> {
+    let too_old = || Error::refused("the server does not speak RESP3; use Redis 6 or later, or Valkey");
     let hint = match options.tls.is_on() {
         true => "does the server want a client certificate?",
         false => "if this port speaks TLS, use rediss://",
     };
-    let hello = connection.send(&hello);
-    async move {
-        let hello = hello.await.map_err(|error| error.reworded(|cause| format!("{cause}; {hint}")))?;
-        if hello.is_error("unknown command") || hello.is_error("NOPROTO") {
-            return Err(Error::refused("the server does not speak RESP3; use Redis 6 or later, or Valkey"));
+    Connection::over(socket, address, login).await.map_err(|error| {
+        match ServerError::try_from(error.clone()) {
+            _ if error.kind() == ErrorKind::RESP3NotSupported => too_old(),
+            Ok(said) if said.code() == "NOPROTO" || text_of(&said).contains("unknown command") => too_old(),
+            Ok(said) => error_of(&said),
+            Err(_) => connection_broke(format!("{error}; {hint}")),
         }
-        let hello: HashMap<String, Value> = hello.into()?;
+    })
+}
+
+/// Asks now what the server is.
+pub(super) fn describe(connection: &Connection) -> impl Future<Output = Result<Server>> + use<> {
+    let hello = connection.call(redis::cmd("HELLO").arg(3));
+    async move {
+        let hello: HashMap<String, Value> = hello.await?;
         let said = |field| -> String {
             hello.get(field).and_then(|value| redis::from_redis_value_ref(value).ok()).unwrap_or_default()
         };
@@ -98,15 +104,12 @@ fn is_replica(role: &str) -> bool {
     !matches!(role, "master" | "primary" | "")
 }
 
-pub(super) async fn open(options: &Options, address: &Address) -> Result<Connection> {
+pub(super) async fn open(options: &Options, address: &Address) -> Result<Box<dyn Socket>> {
     let (host, port) = match address {
         Address::Tcp { host, port } => (host.as_str(), *port),
         #[cfg(unix)]
         Address::Socket(path) => {
-            return Ok(Connection::over(
-                tokio::net::UnixStream::connect(path).await.map_err(cannot_connect)?,
-                address,
-            ));
+            return Ok(Box::new(tokio::net::UnixStream::connect(path).await.map_err(cannot_connect)?));
         }
         #[cfg(not(unix))]
         Address::Socket(_) => return Err(Error::unsupported("this system has no Unix sockets")),
@@ -116,7 +119,7 @@ pub(super) async fn open(options: &Options, address: &Address) -> Result<Connect
         stream.set_nodelay(true).map(|()| stream).map_err(cannot_connect)
     };
     if !options.tls.is_on() {
-        return Ok(Connection::over(dial().await?, address));
+        return Ok(Box::new(dial().await?));
     }
     let secured = match (options.tls.handshake(host, dial().await?).await, &options.addresses[0]) {
         // Sentinels and Clusters mostly give out bare addresses, of servers whose certificate has the URL's name.
@@ -129,7 +132,7 @@ pub(super) async fn open(options: &Options, address: &Address) -> Result<Connect
         }
         (outcome, _) => outcome,
     };
-    Ok(Connection::over(secured?, address))
+    Ok(Box::new(secured?))
 }
 
 #[test]

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 
 use super::connection::Connection;
-use super::login::{Mode, greet, open};
+use super::login::{Mode, describe, greet, open};
 use super::options::{Address, Options};
 use crate::stores::common::hedging::{HEAD_START, in_time};
 use crate::stores::common::prelude::*;
@@ -47,18 +47,11 @@ impl Connector for Sentinel {
 
     async fn connect(&self) -> Result<Connection> {
         let connecting = async {
-            let (began, mut connection) = (Moment::now(), open(&self.options, &self.address).await?);
+            let (began, socket) = (Moment::now(), open(&self.options, &self.address).await?);
             let login = self.options.sentinel.as_ref().and_then(|sentinel| sentinel.login.clone());
-            let server =
-                greet(&connection, &self.options, &login).await.map_err(|error| {
-                    match error.is_retryable() {
-                true => error,
-                false => error.reworded(|cause| {
-                    let cause = cause.split("; write it").next().unwrap_or(cause);
-                    format!("{cause}; a sentinel's login goes in ?sentinel_password= and sentinel_username=")
-                }),
-            }
-                })?;
+            let mut connection =
+                greet(socket, &self.address, &self.options, &login).await.map_err(with_login_hint)?;
+            let server = describe(&connection).await?;
             if server.mode != Mode::Sentinel {
                 return Err(Error::refused("this is not a sentinel; their usual port is 26379"));
             }
@@ -72,6 +65,16 @@ impl Connector for Sentinel {
     fn is_usable(connection: &Connection) -> bool {
         connection.is_open() && !connection.is_silent()
     }
+}
+
+fn with_login_hint(error: Error) -> Error {
+    if error.is_retryable() {
+        return error;
+    }
+    error.reworded(|cause| {
+        let cause = cause.split("; write it").next().unwrap_or(cause);
+        format!("{cause}; a sentinel's login goes in ?sentinel_password= and sentinel_username=")
+    })
 }
 
 /// The primary according to one sentinel.
