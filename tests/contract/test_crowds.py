@@ -24,6 +24,7 @@ ORDERED = (
     "redis_sentinel",
     "redis_cluster",
     "zookeeper",
+    "etcd",
 )
 
 
@@ -80,7 +81,7 @@ def test_waiter_that_is_gone_does_not_hold_up_the_line(store, name, fault):
         in_parallel(take_turn, gone)
 
 
-@pytest.mark.stores("file", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper")
+@pytest.mark.stores("file", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper", "etcd")
 def test_lines_leave_nothing_behind(store, name):
     holder, rivals = store.connected(), [store.connected() for _ in range(3)]
 
@@ -129,7 +130,7 @@ def test_each_of_many_names_reaches_its_resting_waiter(store, name):
 
 
 @pytest.mark.stores(
-    "postgres", "mysql", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper"
+    "postgres", "mysql", "postgres_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper", "etcd"
 )
 def test_resting_waiters_keep_their_timeouts_and_learn_of_an_outage(store, name):
     route, names = store.proxied(), [f"{name}-{number}" for number in range(60)]

@@ -57,8 +57,7 @@ def test_mark_lasts_from_the_start_of_the_run(store, name):
         last_skip = asked
         time.sleep(0.05)
     assert since_before() >= within
-    # Azure's clock shows whole seconds.
-    assert 2 <= last_skip < within + (3 if store.name == "azure" else 1)
+    assert 2 <= last_skip < within + store.mark_lateness
 
 
 def test_one_of_many_callers_does_the_work_and_those_who_wait_skip_it(store, name):

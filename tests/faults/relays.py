@@ -5,8 +5,8 @@ import re
 import socket
 import threading
 
-# In a sentinel's answer, in a Cluster's map and in a redirection.
-_ANNOUNCED = re.compile(rb"(127\.0\.0\.1(?:\r\n\$5\r\n|\r\n:|:))(\d{5})(?=\r\n)")
+# In a sentinel's answer, in a Cluster's map, in a redirection, and at the end of a string of MongoDB's.
+_ANNOUNCED = re.compile(rb"(127\.0\.0\.1(?:\r\n\$5\r\n|\r\n:|:))(\d{5})(?=\r\n|\x00)")
 
 
 class Relay:
@@ -50,7 +50,7 @@ class Relay:
 
 
 def announcing(proxies):
-    """Rewrites Redis's replies, so that each address in `proxies` has the port of its proxy."""
+    """Rewrites a node's replies, so that each address in `proxies` has the port of its proxy."""
 
     def through_proxy(found):
         proxy = proxies.get(f"127.0.0.1:{found[2].decode()}")

@@ -9,7 +9,8 @@ from functools import partial
 
 import crosslock
 import servers
-from servers.redis_topologies import SLOTS, _until
+from servers.cluster import until
+from servers.redis_topologies import SLOTS
 
 from .checker import ROUND_TRIP
 from .history import CutOff
@@ -110,7 +111,7 @@ class Cluster(_Separable, servers.RedisCluster):
         self.failover(key)
 
     def await_successor(self, _old, replicas):
-        _until("a new primary", lambda: any(node.command("ROLE").startswith("master") for node in replicas))
+        until("a new primary", lambda: any(node.command("ROLE").startswith("master") for node in replicas))
 
     def is_whole(self):
         has_replicas = all(len(self.replicas_of(node)) == self._replicas for node in self.primaries())
@@ -146,7 +147,7 @@ def _failover(act, deployment, drops, injection):
             # For the clients to hear of it. A sentinel's old primary takes writes for far longer.
             time.sleep(ROUND_TRIP)
         old.start()
-        _until("the old primary to rejoin", deployment.is_whole)
+        until("the old primary to rejoin", deployment.is_whole)
 
 
 def _kill(_deployment, _injection, *, old, replaced, **_):

@@ -56,13 +56,14 @@ def _restart(pick, *, drops=False, forgets=False, while_down=lambda: None, rejoi
     return fault
 
 
-def _pause(pick):
+def _pause(pick, *, rejoin=lambda: None):
     def fault(injection):
         with injection.on_server():
             server = pick(injection)
             server.freeze()
             time.sleep(injection.duration())
             server.thaw()
+            rejoin()
 
     return fault
 
@@ -172,14 +173,78 @@ def _cluster(cluster, **picks):
     return Topology(cluster.url, [node.address for node in cluster.nodes], faults)
 
 
-def _zookeeper(cleanup, _):
-    cluster = cleanup.enter_context(servers.ZooKeeperCluster())
-
+def _roles(cluster, find_leader):
     def follower(injection):
-        leader = cluster.leader()
+        leader = find_leader()
         return injection.rng.choice([node for node in cluster.nodes if node is not leader])
 
-    return _cluster(cluster, leader=lambda _: cluster.leader(), minority=follower)
+    return {"leader": lambda _: find_leader(), "minority": follower}
+
+
+def _zookeeper(cleanup, _):
+    cluster = cleanup.enter_context(servers.ZooKeeperCluster())
+    return _cluster(cluster, **_roles(cluster, cluster.leader))
+
+
+def _hand_over(act, *, rejoin):
+    def fault(injection):
+        with injection.on_server():
+            act()
+            rejoin()
+
+    return fault
+
+
+def _etcd_faults(cluster, *, rejoin):
+    """Each lasts until `rejoin` returns, so that the next fault does not begin during an election."""
+    faults = {"hand over": _hand_over(cluster.hand_over, rejoin=rejoin)}
+    for role, pick in _roles(cluster, cluster.leader).items():
+        faults[f"kill {role}"] = _restart(pick, rejoin=rejoin)
+        faults[f"pause {role}"] = _pause(pick, rejoin=rejoin)
+    return faults
+
+
+def _etcd(cleanup, _):
+    cluster = cleanup.enter_context(servers.EtcdCluster())
+    faults = _etcd_faults(cluster, rejoin=cluster.start) | {"restart": _restart(lambda _: cluster)}
+    return Topology(cluster.url, [node.address for node in cluster.nodes], faults)
+
+
+def _kubernetes(cleanup, _):
+    server = cleanup.enter_context(servers.Kubernetes(etcd_cluster=True))
+    topology = _single(server, drops=False)
+    topology.faults |= _etcd_faults(server.etcd, rejoin=server.start)
+    topology.faults["restart etcd"] = _restart(lambda _: server.etcd, rejoin=server.start)
+    return topology
+
+
+def _s3(cleanup, _):
+    """Killed, SeaweedFS keeps what it has acknowledged. Writes then stall for 20 s, and are made late."""
+    return _single(cleanup.enter_context(servers.SeaweedFS()), drops=False)
+
+
+def _mongodb(cleanup, _):
+    members = cleanup.enter_context(servers.MongoReplicaSet())
+
+    def depose(injection, *, is_killed):
+        """It stays away until it has been replaced, which a fault of the usual length seldom sees."""
+        with injection.on_server():
+            old = members.primary()
+            (old.kill if is_killed else old.freeze)()
+            members.primary(other_than=old)
+            old.thaw()
+            members.start()
+
+    secondary = _roles(members, members.primary)["minority"]
+    faults = {
+        "hand over": _hand_over(members.step_down, rejoin=members.start),
+        "kill primary": partial(depose, is_killed=True),
+        "pause primary": partial(depose, is_killed=False),
+        "kill minority": _restart(secondary, rejoin=members.start),
+        "pause minority": _pause(secondary, rejoin=members.start),
+    }
+    addresses = [node.address for node in members.nodes]
+    return Topology(members.url, addresses, faults, announcers=addresses)
 
 
 def _cassandra(cleanup, _):
@@ -203,6 +268,10 @@ def _rows(kind):
 SETUPS = {
     "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
     "azure": Setup(_azure, grants=1000, rest=1.5, concurrency=4),
+    "kubernetes": Setup(_kubernetes, grants=3000, rest=0.3),
+    "s3": Setup(_s3, grants=3000, rest=0.3),
+    "mongodb": Setup(_mongodb, grants=3000, rest=0.1),
+    "etcd": Setup(_etcd, grants=3000, rest=0.1),
     **_with_and_without_replicas("redis_sentinel", replicated_redis.Sentinel, replicas=2),
     **_with_and_without_replicas("redis_cluster", replicated_redis.Cluster, replicas=1),
     "zookeeper": Setup(_zookeeper),

@@ -30,6 +30,8 @@ Settings = Mapping[str, Any]
 NAME = "crosslock"
 # Marks a folder as a server's, so that nothing else is ever deleted.
 MARKER = ".crosslock-server"
+# Lists the files that a server leaves outside its folder.
+LITTER = "litter"
 # Generous, because several Java servers may be starting on a busy machine.
 START_TIMEOUT = 240.0
 
@@ -51,6 +53,11 @@ class Startable:
     @property
     def url(self) -> str:
         """The URL to give to crosslock."""
+        raise NotImplementedError
+
+    @property
+    def folders(self) -> list[Path]:
+        """The folder of each of its processes."""
         raise NotImplementedError
 
     def start(self) -> None:
@@ -90,6 +97,10 @@ class Server(Startable):
     def address(self) -> str:
         """`host:port`, as it stands in a URL."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.folder]
 
     @property
     def ca_file(self) -> Path | None:
@@ -234,6 +245,14 @@ def connect(server: Server, timeout: float = 10) -> socket.socket:
     return context.wrap_socket(connection, server_hostname=server.host)
 
 
+def flags(settings: Settings) -> list[str]:
+    """`settings` as the options of a Go program."""
+    return [
+        f"--{key}={str(value).lower() if isinstance(value, bool) else value}"
+        for key, value in settings.items()
+    ]
+
+
 def share_certificate(source: Server, target: Server) -> None:
     """Have `target`, not yet started, use the certificate and authority of `source`."""
     if not (source.folder / certificates.CA).exists():
@@ -248,4 +267,7 @@ def remove(folder: Path) -> None:
         # Killed outright, Postgres would leave its shared memory behind.
         process.stop(folder, signal.SIGQUIT, patience=10)
     process.kill(folder)
+    with contextlib.suppress(FileNotFoundError):
+        for path in (folder / LITTER).read_text().splitlines():
+            Path(path).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from .base import Server, Startable, share_certificate
+from .host import ServerError
 
 Node = TypeVar("Node", bound=Server)
+Found = TypeVar("Found")
 
 HOSTS = ("127.0.0.1", "127.0.0.2", "127.0.0.3")
 
@@ -31,6 +34,10 @@ class Cluster(Startable, Generic[Node]):
         return first.url.replace(first.address, ",".join(node.address for node in self.nodes))
 
     @property
+    def folders(self) -> list[Path]:
+        return [node.folder for node in self.nodes]
+
+    @property
     def ca_file(self) -> Path | None:
         """The authority that signed every node's certificate, with `tls`."""
         return self.nodes[0].ca_file
@@ -51,3 +58,16 @@ class Cluster(Startable, Generic[Node]):
         """End every node and delete its data."""
         for node in self.nodes:
             node.close()
+
+
+def until(what: str, look: Callable[[], Found | None]) -> Found:
+    """The first true value of `look()` within a minute."""
+    deadline, cause = time.monotonic() + 60, ""
+    while time.monotonic() < deadline:
+        try:
+            if found := look():
+                return found
+        except ServerError as error:
+            cause = f": {error}"
+        time.sleep(0.05)
+    raise ServerError(f"gave up waiting for {what}{cause}")

@@ -15,6 +15,12 @@ MYSQL_VERSION = "8.4"
 CASSANDRA_VERSION = "5.0.9"
 AZURITE_VERSION = "3.35.0"
 VALKEY_VERSION = "9.1"
+ETCD_VERSION = "3.4"
+KUBERNETES_VERSION = "1.34"
+SEAWEEDFS_VERSION = "4.18"
+# Its conditional writes are broken, which is what it is here for.
+MINIO_VERSION = "2025.01.20"
+MONGODB_VERSION = "8.3"
 ACTIONLINT_VERSION = "1.7"
 # The latest on Maven Central.
 JFIX_VERSION = "1.1.7"
@@ -36,6 +42,11 @@ _DEBIAN = {
     "zookeeper": [_JAVA, "libzookeeper-java"],
     "cassandra": [_JAVA],
     "azure": [],
+    "kubernetes": [],
+    "s3": [],
+    "minio": [],
+    "etcd": [],
+    "mongodb": [],
     "actionlint": [],
     "jfix": [_JAVA],
     "php": ["php-cli", "php-pgsql", "php-mysql"],
@@ -87,13 +98,18 @@ _DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><vers
 def install(names: Iterable[str]) -> None:
     """Install whatever `names` need and the machine lacks."""
     names = list(names)
+    if "kubernetes" in names:
+        names.append("etcd")
     downloads = [name for name in names if name in _DOWNLOADS]
     tools = ["openssl", *(_DOWNLOADS[name][1] for name in downloads if not _downloaded(name))]
     absent = [tool for tool in tools if not shutil.which(tool)]
     if "micromamba" in absent:
+        lacking = [
+            name for name in downloads if _DOWNLOADS[name][1] == "micromamba" and not _downloaded(name)
+        ]
         raise ServerError(
-            "MySQL, Valkey and actionlint come from conda-forge: put micromamba on PATH, "
-            "or set CROSSLOCK_TEST_MYSQL to the URL of a server of yours"
+            f"conda-forge is the source of {', '.join(lacking)}: put micromamba on PATH, "
+            "or set CROSSLOCK_TEST_<NAME> to the URL of a server of yours"
         )
     packages = {package for name in names for package in _DEBIAN[name]}
     packages.update("maven" if tool == "mvn" else tool for tool in absent)
@@ -109,7 +125,8 @@ def left_out() -> list[str]:
     """The servers that this machine cannot install, whose tests are skipped. CI must have them all."""
     if shutil.which("micromamba") or os.environ.get("CI") == "true":
         return []
-    return [name for name in ("mysql", "valkey") if not _downloaded(name)]
+    from_conda = ("mysql", "valkey", "kubernetes", "s3", "minio", "etcd", "mongodb")
+    return [name for name in from_conda if not _downloaded(name)]
 
 
 def home(name: str) -> Path:
@@ -171,6 +188,26 @@ def _valkey(folder: Path) -> None:
     _conda(folder, f"valkey-server={VALKEY_VERSION}")
 
 
+def _kubernetes(folder: Path) -> None:
+    _conda(folder, f"kubernetes-server={KUBERNETES_VERSION}")
+
+
+def _seaweedfs(folder: Path) -> None:
+    _conda(folder, f"seaweedfs={SEAWEEDFS_VERSION}")
+
+
+def _minio(folder: Path) -> None:
+    _conda(folder, f"minio-server={MINIO_VERSION}")
+
+
+def _etcd(folder: Path) -> None:
+    _conda(folder, f"etcd={ETCD_VERSION}")
+
+
+def _mongodb(folder: Path) -> None:
+    _conda(folder, f"mongodb={MONGODB_VERSION}")
+
+
 def _actionlint(folder: Path) -> None:
     _conda(folder, f"actionlint={ACTIONLINT_VERSION}")
 
@@ -222,5 +259,10 @@ _DOWNLOADS: dict[str, tuple[str, str, Callable[[Path], None]]] = {
     "shedlock": (SHEDLOCK_VERSION, "mvn", _shedlock),
     "pglocks": (PGLOCKS_VERSION, sys.executable, _pglocks),
     "azure": (AZURITE_VERSION, "npm", _azurite),
+    "kubernetes": (KUBERNETES_VERSION, "micromamba", _kubernetes),
+    "s3": (SEAWEEDFS_VERSION, "micromamba", _seaweedfs),
+    "minio": (MINIO_VERSION, "micromamba", _minio),
+    "etcd": (ETCD_VERSION, "micromamba", _etcd),
+    "mongodb": (MONGODB_VERSION, "micromamba", _mongodb),
     "actionlint": (ACTIONLINT_VERSION, "micromamba", _actionlint),
 }

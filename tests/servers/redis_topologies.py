@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 import secrets
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from .base import Settings
-from .cluster import Cluster
+from .cluster import Cluster, until
 from .host import LOOPBACK, Command, ServerError
 from .redis import Redis
-
-Found = TypeVar("Found")
 
 SERVICE = "main"
 SLOTS = 16384
@@ -42,7 +39,7 @@ class _Topology(Cluster[Redis]):
         return [node for node in self.servers if any(f"port={node.port}," in line for line in online)]
 
     def _await_replicas(self, primary: Redis) -> None:
-        _until("the replicas to connect", lambda: len(self.replicas_of(primary)) >= self._replicas)
+        until("the replicas to connect", lambda: len(self.replicas_of(primary)) >= self._replicas)
 
 
 class _Rewritten(Redis):
@@ -143,12 +140,12 @@ class RedisSentinel(_Topology):
     def failover(self) -> Redis:
         """`SENTINEL FAILOVER`. Gives the new primary, while the old one still takes writes."""
         old, sentinel = self.primary(), next(node for node in self.sentinels if node.pid is not None)
-        _until("a failover to begin", lambda: sentinel.command("SENTINEL", "FAILOVER", SERVICE) == "OK")
+        until("a failover to begin", lambda: sentinel.command("SENTINEL", "FAILOVER", SERVICE) == "OK")
         return self.successor(old)
 
     def successor(self, old: Redis) -> Redis:
         """Wait until another server than `old` is the primary."""
-        return _until("a new primary", lambda: new if (new := self.primary()) is not old else None)
+        return until("a new primary", lambda: new if (new := self.primary()) is not old else None)
 
 
 class RedisCluster(_Topology):
@@ -218,7 +215,7 @@ class RedisCluster(_Topology):
             owners = {epoch: node for epoch, runs, node in claims if any(slot in run for run in runs)}
             return owners[max(owners)] if owners else None
 
-        return _until(f"a primary for slot {slot}", owner)
+        return until(f"a primary for slot {slot}", owner)
 
     def failover(self, key: str) -> Redis:
         """`CLUSTER FAILOVER` on a replica of the node that has `key`. Gives the new primary.
@@ -226,9 +223,9 @@ class RedisCluster(_Topology):
         A node stands for election only once in four times `down_after`, so by default only once.
         """
         old = self.primary(key)
-        new = _until("a replica", lambda: self.replicas_of(old))[0]
+        new = until("a replica", lambda: self.replicas_of(old))[0]
         new.command("CLUSTER", "FAILOVER")
-        _until("the failover", lambda: _claims(new)[1] and not _claims(old)[1])
+        until("the failover", lambda: _claims(new)[1] and not _claims(old)[1])
         return new
 
     def move_slot(self, key: str, target: Redis | None = None) -> Redis:
@@ -244,8 +241,8 @@ class RedisCluster(_Topology):
         slot, source = str(self.slot(key)), self.primary(key)
         target = target or next(node for node in self.primaries() if node is not source)
         # After a failover, they may not know each other as primaries yet.
-        _until("an import", lambda: target.command("CLUSTER", "SETSLOT", slot, "IMPORTING", _id(source)))
-        _until("an export", lambda: source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", _id(target)))
+        until("an import", lambda: target.command("CLUSTER", "SETSLOT", slot, "IMPORTING", _id(source)))
+        until("an export", lambda: source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", _id(target)))
         return target
 
     def move_keys(self, key: str, source: Redis, target: Redis) -> None:
@@ -278,19 +275,19 @@ class RedisCluster(_Topology):
         for number, node in enumerate(self.nodes[:3]):
             first, end = number * SLOTS // 3, (number + 1) * SLOTS // 3
             node.command("CLUSTER", "ADDSLOTSRANGE", str(first), str(end - 1))
-        _until("the nodes to meet", self._meet)
+        until("the nodes to meet", self._meet)
         for replica, primary in zip(self.nodes[3:], itertools.cycle(self.nodes[:3])):
             replica.command("CLUSTER", "REPLICATE", _id(primary))
         for primary in self.nodes[:3]:
             self._await_replicas(primary)
-        _until("the Cluster to form", lambda: all(map(self._is_ready, self.nodes)))
+        until("the Cluster to form", lambda: all(map(self._is_ready, self.nodes)))
         for node in self.nodes:
             timeout = str(node.settings["cluster-node-timeout"])
             stays = "yes" if self._down_after is None else "no"
             node.command(
                 "CONFIG", "SET", "cluster-node-timeout", timeout, "cluster-replica-no-failover", stays
             )
-        _until("the Cluster to serve", lambda: all(map(self._is_ready, self.nodes)))
+        until("the Cluster to serve", lambda: all(map(self._is_ready, self.nodes)))
 
     def _meet(self) -> bool:
         have_met = True
@@ -323,15 +320,3 @@ def _claims(node: Redis) -> tuple[int, list[range]]:
 
 def _milliseconds(down_after: float | None) -> int:
     return _NEVER_MS if down_after is None else int(down_after * 1000)
-
-
-def _until(what: str, look: Callable[[], Found | None]) -> Found:
-    deadline, cause = time.monotonic() + 60, ""
-    while time.monotonic() < deadline:
-        try:
-            if found := look():
-                return found
-        except ServerError as error:
-            cause = f": {error}"
-        time.sleep(0.05)
-    raise ServerError(f"gave up waiting for {what}{cause}")

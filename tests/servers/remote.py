@@ -12,7 +12,10 @@ from typing import Any
 from .base import Server
 from .cassandra import CassandraCluster
 from .cluster import Cluster
+from .etcd import Etcd
 from .host import ServerError
+from .mongo import MongoReplicaSet
+from .s3 import MinIO
 from .shared import KINDS as SHARED
 from .zookeeper import ZooKeeperCluster
 
@@ -20,6 +23,9 @@ KINDS: dict[str, Callable[..., Server | Cluster[Any]]] = {
     **SHARED,
     "zookeeper-cluster": ZooKeeperCluster,
     "cassandra-cluster": CassandraCluster,
+    "etcd-node": Etcd,
+    "mongodb-replica-set": MongoReplicaSet,
+    "minio": MinIO,
 }
 
 _FIELDS = ("url", "session_url", "host", "port", "user", "password", "socket", "ca_file", "folder")

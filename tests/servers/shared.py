@@ -17,20 +17,37 @@ from .azurite import Azurite
 from .base import MARKER, Server, remove
 from .cassandra import Cassandra
 from .cluster import Cluster
+from .etcd import EtcdCluster
 from .host import ServerError, exclusive, state_dir
 from .install import install, left_out
+from .kubernetes import Kubernetes
+from .mongo import Mongo
 from .mysql import MariaDB, MySQL
 from .pgbouncer import PgBouncer
 from .postgres import Postgres
 from .redis import Redis
 from .redis_topologies import RedisCluster, RedisSentinel
+from .s3 import SeaweedFS
 from .zookeeper import ZooKeeper
 
-_SINGLE = (Postgres, PgBouncer, MySQL, MariaDB, Redis, ZooKeeper, Cassandra, Azurite)
+_SINGLE = (
+    Postgres,
+    PgBouncer,
+    MySQL,
+    MariaDB,
+    Redis,
+    ZooKeeper,
+    Cassandra,
+    Azurite,
+    Kubernetes,
+    SeaweedFS,
+    Mongo,
+)
 KINDS: dict[str, Callable[..., Server | Cluster[Any]]] = {
     **{kind.kind: kind for kind in _SINGLE},
     RedisSentinel.kind: RedisSentinel,
     RedisCluster.kind: RedisCluster,
+    EtcdCluster.kind: EtcdCluster,
 }
 
 
@@ -106,7 +123,7 @@ def _start(name: str, arguments: tuple[str, ...]) -> dict[str, str]:
     began = time.monotonic()
     options = {"valkey": "valkey" not in left_out()} if name == RedisCluster.kind else {}
     server = KINDS[name](*arguments, **options).__enter__()
-    folders = [str(node.folder) for node in (server.nodes if isinstance(server, Cluster) else [server])]
+    folders = [str(folder) for folder in server.folders]
     variables = {_variable(name): server.url}
     if isinstance(server, PgBouncer):
         variables[_variable("pgbouncer_session")] = server.session_url

@@ -1,10 +1,17 @@
-"""How many entries a store has under a test's prefix, as its vendor's own driver sees it."""
+"""How many entries a store has under a test's prefix, as a client other than crosslock sees it."""
 
+import json
 import re
+import ssl
+from base64 import b64decode, b64encode
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+from servers import web
+from servers.s3 import Bucket
+
+from . import urls
 from .database import Database
 
 
@@ -61,6 +68,46 @@ def _sql_rows(url, prefix, _cleanup):
         return sum(prefix in str(row) for table in tables for row in database.sql(f"SELECT * FROM {table}"))
 
 
+def _count_mentions(prefix, entries):
+    """The prefix's colon is left out, because a store may escape it."""
+    return sum(prefix.rstrip(":") in str(entry) for entry in entries)
+
+
+def _kubernetes_leases(url, prefix, _cleanup):
+    authority = re.search(r"certificate-authority-data: (\S+)", urls.kubeconfig(url.geturl()).read_text())[1]
+    context = ssl.create_default_context(cadata=b64decode(authority).decode())
+    leases = (
+        f"https://{urls.address(url.geturl())}/apis/coordination.k8s.io/v1/namespaces/{url.netloc}/leases"
+    )
+    login = {"Authorization": f"Bearer {urls.secret(url.geturl())}"}
+    reply = web.request("GET", leases, headers=login, context=context)
+    return _count_mentions(prefix, reply.checked().json()["items"])
+
+
+def _s3_objects(url, prefix, _cleanup):
+    options = dict(parse_qsl(url.query))
+    bucket = Bucket(options["endpoint"], url.hostname, url.username, unquote(url.password), options["region"])
+    return _count_mentions(prefix, bucket.list(url.path.lstrip("/")))
+
+
+def _etcd_keys(url, prefix, _cleanup):
+    # "0" comes right after "/".
+    span = {"key": f"{url.path}/", "range_end": f"{url.path}0"}
+    body = json.dumps({field: b64encode(key.encode()).decode() for field, key in span.items()})
+    reply = web.request("POST", f"http://{url.netloc.split(',')[0]}/v3/kv/range", body.encode())
+    pairs = reply.checked().json().get("kvs", [])
+    return _count_mentions(
+        prefix, (b64decode(pair["key"]) + b64decode(pair.get("value", "")) for pair in pairs)
+    )
+
+
+def _mongodb_documents(url, prefix, cleanup):
+    from pymongo import MongoClient
+
+    client = cleanup.enter_context(MongoClient(url.geturl()))
+    return _count_mentions(prefix, client.get_default_database().distributed_locks.find())
+
+
 # The other stores write nothing per name, except Azure and ShedLock, where one entry is meant to stay.
 COUNTERS = {
     "file": _files,
@@ -72,6 +119,10 @@ COUNTERS = {
     "zookeeper": _zookeeper_nodes,
     "cassandra": _cassandra_rows,
     "cassandra_lack": _cassandra_rows,
+    "kubernetes": _kubernetes_leases,
+    "s3": _s3_objects,
+    "etcd": _etcd_keys,
+    "mongodb": _mongodb_documents,
 }
 
 

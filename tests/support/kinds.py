@@ -23,6 +23,8 @@ class Kind:
     longest_ttl: float | None = None
     # How long after the ttl the lock of a silent holder may still be taken.
     lateness: float = 1
+    # How long after its time a mark may still be there.
+    mark_lateness: float = 1
     # The optional fields of a Holder that it fills in.
     knows: tuple = ("name", "host", "pid", "since", "metadata")
     # The shared test server asks for a password or key.
@@ -87,6 +89,13 @@ _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 _CASSANDRA = Kind(
     "cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3, lateness=2, names_rival=True
 )
+_COMPLETE = Kind("complete", leases=True, readers=True, checks_password=True, names_rival=True)
+
+
+def _complete(name, *aliases, **fields):
+    """A store with every feature, whose scheme and server have its own name."""
+    return replace(_COMPLETE, name=name, schemes=(name, *aliases), server=name.upper(), **fields)
+
 
 KINDS = {
     kind.name: kind
@@ -121,7 +130,14 @@ KINDS = {
             leases=True,
             short_ttl=15,
             longest_ttl=60,
+            # Its clock shows whole seconds.
+            mark_lateness=3,
             checks_password=True,
         ),
+        # These three count in whole seconds. The password of the first is the token in its kubeconfig.
+        _complete("kubernetes", "k8s", lateness=3, mark_lateness=3),
+        _complete("s3", lateness=2, mark_lateness=2),
+        _complete("etcd", checks_password=False),
+        _complete("mongodb"),
     )
 }

@@ -77,7 +77,8 @@ class Store:
 
             proxies = Proxies(self.base_url, self._cleanup)
             return Store(self.kind, proxies.url, self._cleanup, self.prefix, proxies)
-        proxy = Proxy(urls.address(self.base_url))
+        # Of several nodes only the first is kept, so that a trap springs once.
+        proxy = Proxy(urls.address(self.base_url).split(",")[0])
         self._cleanup.callback(proxy.close)
         url = urls.with_address(self.base_url, f"127.0.0.1:{proxy.port}")
         return Store(self.kind, url, self._cleanup, self.prefix, proxy)
