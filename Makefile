@@ -2,7 +2,7 @@ VENV := .venv
 PROFILE := $(or $(CROSSLOCK_BUILD_PROFILE),dev)
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
-FEATURES := file memory postgres mysql cassandra zookeeper azure redis testing
+FEATURES := file memory postgres mysql cassandra zookeeper azure redis kubernetes s3 etcd mongodb testing
 NODE_DRIVERS := tests/transaction_lock/node
 
 .PHONY: check test test-slow test-all demo dist faults soak lint lint-rust lint-scripts features

@@ -14,7 +14,7 @@ from .chart import chart
 from .harness import FULL, SMOKE, Bench
 from .results import Row
 from .sections import cycles, handoff, idle, once, scale, startup
-from .stores import ALL_STORES, POOLED, STORES, TABLE, serving
+from .stores import ALL_STORES, POOLED, STORES, SWAPPING, TABLE, serving
 from .workers.libraries import PEERS
 
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -38,7 +38,7 @@ SECTIONS = {
     "asyncio": Section("asyncio, cycles a second", cycles.asyncio_tasks, ["redis"]),
     "node": Section("Node, cycles a second", cycles.node_tasks, cycles.NODE_PEERS, ["node"]),
     "shared": Section("Shared against exclusive, cycles a second", cycles.shared, cycles.WITH_READERS),
-    "once": Section("A skipped `once`", once.skipped, set(ALL_STORES) - {"file"}),
+    "once": Section("A skipped `once`", once.skipped, set(ALL_STORES) - {"file", *SWAPPING}),
     "handoff": Section("Hand-off between 4 processes", handoff.hand_off, set(PEERS) - {TABLE}),
     "fairness": Section("Many processes on one name", handoff.fairness, QUEUEING),
     "driver": Section(

@@ -10,7 +10,9 @@ from urllib.parse import urlencode, urlsplit
 
 from servers import PgBouncer, shared
 
-STORES = ("file", "postgres", "mysql", "mariadb", "redis", "zookeeper", "cassandra", "azure")
+# Those that are built on compare and swap.
+SWAPPING = ("kubernetes", "s3", "etcd", "mongodb")
+STORES = ("file", "postgres", "mysql", "mariadb", "redis", "zookeeper", "cassandra", "azure", *SWAPPING)
 # Postgres with `layout=table`.
 TABLE = "postgres-table"
 # Postgres behind PgBouncer, pooled by transaction.

@@ -7,7 +7,7 @@ from functools import partial
 from .. import ROOT
 from ..harness import Bench, Worker, fresh_name, worker
 from ..results import Row, at_least, interleave
-from ..stores import TABLE, signed_container_url
+from ..stores import SWAPPING, TABLE, signed_container_url
 from ..workers.libraries import PEERS
 from .floors import FLOORS
 
@@ -91,7 +91,7 @@ def node_tasks(bench: Bench) -> Iterator[Row]:
 
 
 def bare_driver(bench: Bench) -> Iterator[Row]:
-    target = None if bench.store in PEERS else at_least(0.9)
+    target = None if bench.store in PEERS else at_least(0.85 if bench.store in SWAPPING else 0.9)
     bare_url = signed_container_url(bench.url) if bench.store == "azure" else bench.url
     for count in _chosen(bench, 1, 12):
         # crosslock goes first, and so creates the table or container.

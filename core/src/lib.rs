@@ -32,7 +32,8 @@
 //! *lost*, and says so: see [`Held`].
 //!
 //! Each store is a Cargo feature, all on by default: `file`, `memory`, `postgres`, `mysql`, `cassandra`,
-//! `zookeeper`, `azure` and `redis`. Events go to [`tracing`] under the target `crosslock`.
+//! `zookeeper`, `azure`, `redis`, `kubernetes`, `s3`, `etcd` and `mongodb`. [`backend`] is for adding your own.
+//! Events go to [`tracing`] under the target `crosslock`.
 
 #![warn(missing_docs)]
 // The shared parts serve all stores, so a build that leaves stores out leaves some of them unused.
@@ -58,6 +59,7 @@ mod api;
 
 mod recipes;
 
+pub mod backend;
 #[doc(hidden)]
 pub mod internal;
 // These tests reach into the engine, so they are compiled as part of the crate.

@@ -10,6 +10,7 @@ use std::fmt::{Debug, Display};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crosslock::backend::{Backend, Record, RecordKey, Stored};
 use crosslock::testing::{self, Proxy, Server};
 use crosslock::zookeeper::{Create, Mode, Node, Transaction, ZooKeeper};
 use crosslock::{
@@ -41,6 +42,42 @@ fn traits() {
     implements!(Node: Debug + Clone + Eq);
     implements!(Create: Debug + Copy + Default);
     implements!(Mode: Debug + Copy + Default + Eq + std::str::FromStr<Err = Error>);
+}
+
+fn backend<B: Backend>(store: &B, open: fn() -> B, key: &RecordKey, record: Record, version: B::Version) {
+    is::<Result<Client>>(crosslock::backend::connect("", open));
+    is::<[Error; 2]>([crosslock::backend::unreachable(""), crosslock::backend::refused("")]);
+    is::<fn(fn() -> B)>(testing::check_backend);
+    is::<String>(Record::to_json(&record));
+    is::<Option<Record>>(Record::from_json(""));
+    is::<Option<Duration>>(Record::lasts(&record));
+    is::<Stored<u8>>(Stored::new(record.clone(), 0, B::POLL));
+    awaits::<Result<Vec<Stored<B::Version>>>>(store.list(""));
+    awaits::<Result<Vec<Stored<B::Version>>>>(store.sweepable());
+    awaits::<()>(store.changed(key, &version));
+    is::<[(); 2]>([store.reconnect(Duration::ZERO), store.close()]);
+}
+
+/// A further method without a default, or a further kind of key, would break this.
+struct LeastBackend;
+
+#[crosslock::backend::async_trait]
+impl Backend for LeastBackend {
+    type Version = ();
+
+    async fn get(&self, key: &RecordKey) -> Result<Option<Stored<()>>> {
+        match key {
+            RecordKey::Lock(_) | RecordKey::Mark(_) | RecordKey::Fence => Ok(None),
+        }
+    }
+
+    async fn put(&self, _: &RecordKey, _: Record, _: Option<()>) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    async fn delete(&self, _: &RecordKey, (): ()) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 fn default_store(text: impl AsRef<str> + Copy, names: impl IntoIterator<Item: AsRef<str>>, name: &str) {

@@ -248,7 +248,7 @@ export class Client implements AsyncDisposable {
     return new Election(id, name, lead, () => this.holder(name));
   }
 
-  /** The leases of `owner`. They need Cassandra, ZooKeeper, Azure, Redis or memory. */
+  /** The leases of `owner`. Files have none, and a SQL URL needs a `layout`. */
   leases(owner: string, ttlMs: number): Leases {
     return new Leases(this.store, owner, ttlMs);
   }

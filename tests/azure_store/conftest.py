@@ -6,7 +6,7 @@ from azure.storage.blob import ContainerClient
 
 from support import unique, urls
 
-from .relay import Relay
+from support.http_relay import Relay
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from . import release
 
 # The first test to run waits for the release to compile.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-on_shared_stores = pytest.mark.stores(shared=True, rows=False, announces_nodes=False)
-with_leases = pytest.mark.stores(shared=True, leases=True, rows=False, announces_nodes=False)
+on_shared_stores = pytest.mark.stores(shared=True, rows=False, announces_nodes=False, is_released=True)
+with_leases = pytest.mark.stores(shared=True, leases=True, rows=False, announces_nodes=False, is_released=True)
 
 # One that is kept as it is, one that is escaped, and one that is hashed.
 NAMES = ["invoice:42", "Zoë's 100% ../🔒.", "ß" * 400]
@@ -70,7 +70,7 @@ def test_old_and_new_exclude_each_other(store, old):
         old.call("release", name)
 
 
-@pytest.mark.stores(shared=True, readers=True, rows=False, announces_nodes=False)
+@pytest.mark.stores(shared=True, readers=True, rows=False, announces_nodes=False, is_released=True)
 def test_old_holder_and_new_readers_exclude_each_other(store, old):
     new = store.connect()
     for name in NAMES:

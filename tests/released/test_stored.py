@@ -13,10 +13,12 @@ from .names import NAMES
 from .readers import READERS
 from .snapshot import assert_matches
 
-# Any other store that is added fails here until it has a reader. tests/sql_stores/rows pins the row layouts.
+# Any other store that is added fails here until it has a reader. tests/sql_stores/rows pins the row layouts,
+# and the later stores are pinned in their own folders.
 pytestmark = pytest.mark.stores(
     *(kind.name for kind in KINDS.values() if kind.shared and not kind.name.startswith("pgbouncer")),
     rows=False,
+    is_released=True,
     announces_nodes=False,
 )
 

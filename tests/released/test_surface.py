@@ -49,7 +49,7 @@ def rust_exports():
     def documented(path):
         return re.sub(r"#\[doc\(hidden\)\]\s+pub ", "", path.read_text())
 
-    roots = documented(source / "lib.rs") + documented(source / "testing/mod.rs")
+    roots = "".join(documented(source / file) for file in ("lib.rs", "backend.rs", "testing/mod.rs"))
     names = set(re.findall(r"\bpub (?:async )?(?:fn|mod|struct|enum|trait|type|const) (\w+)", roots))
     for paths in re.findall(r"\bpub use ([^;]+;)", roots):
         names.update(re.findall(r"(\w+)\s*[,};]", paths))

@@ -39,6 +39,8 @@ class Kind:
     names_rival: bool = False
     # Its servers send a client to other addresses than the URL's.
     announces_nodes: bool = False
+    # The first release had it.
+    is_released: bool = True
     # It differs so little from others that only `make test-all` runs its tests.
     is_slow: bool = False
 
@@ -89,7 +91,7 @@ _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 _CASSANDRA = Kind(
     "cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3, lateness=2, names_rival=True
 )
-_COMPLETE = Kind("complete", leases=True, readers=True, checks_password=True, names_rival=True)
+_COMPLETE = Kind("complete", leases=True, readers=True, checks_password=True, names_rival=True, is_released=False)
 
 
 def _complete(name, *aliases, **fields):

@@ -24,16 +24,16 @@ use zookeeper_client as zk;
 
 use crate::{Result, measure};
 
-const TOKEN: &str = "0f8fad5b-d9cb-469f-a165-70867728950e";
+pub const TOKEN: &str = "0f8fad5b-d9cb-469f-a165-70867728950e";
 /// Of the usual size, and with its token in the usual place.
-const STAMP: &str = concat!(
+pub const STAMP: &str = concat!(
     r#"{"crosslock":1,"token":"0f8fad5b-d9cb-469f-a165-70867728950e","name":"bench-0a1b2c3d-0","#,
     r#""host":"benchmark","pid":12345,"since_ms":1800000000000,"ttl_ms":30000}"#
 );
-const TTL_SECONDS: i32 = 30;
+pub const TTL_SECONDS: i32 = 30;
 
 /// A refused request is quicker than a granted one, so none may go unnoticed.
-fn require(is_granted: bool) -> Result {
+pub fn require(is_granted: bool) -> Result {
     if is_granted { Ok(()) } else { Err("the store refused a request".into()) }
 }
 

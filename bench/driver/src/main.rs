@@ -1,6 +1,7 @@
 //! `DRIVER URL NAME CALLERS`: for each number of seconds read, prints the tasks' cycles a second.
 
 mod bare;
+mod bare_swapping;
 
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,10 @@ async fn main() -> Result {
         "zookeeper" => bare::zookeeper(url, names).await,
         "cassandra" => bare::cassandra(url, names).await,
         "azure" => bare::azure(url, names).await,
+        "kubernetes" => bare_swapping::kubernetes(url, names).await,
+        "s3" => bare_swapping::s3(url, names).await,
+        "etcd" => bare_swapping::etcd(url, names).await,
+        "mongodb" => bare_swapping::mongodb(url, names).await,
         other => Err(format!("there is no driver {other:?}").into()),
     }
 }

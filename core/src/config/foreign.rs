@@ -44,6 +44,10 @@ const TABLE: &[(&str, Rule, &str)] = &[
     ("redis", Means("tls_key"), "ssl_keyfile"),
     ("postgres", ConnectTimeout("s"), "connectTimeout"),
     ("mysql redis", ConnectTimeout("ms"), "connectTimeout"),
+    ("mongodb", ConnectTimeout("ms"), "connectTimeoutMS"),
+    ("s3", Means("endpoint"), "endpoint_url endpoint_override aws_endpoint aws_endpoint_url"),
+    ("s3", Means("region"), "region_name aws_region"),
+    ("mongodb", Means("tlsCAFile"), "tls_ca sslCA"),
 
     // libpq. Its GSSAPI and OAuth settings matter only if the server asks for such a login, which fails.
     (SQL, Ignored, "client_encoding gssdelegation gsslib keepalives keepalives_count keepalives_idle \
@@ -124,6 +128,14 @@ const TABLE: &[(&str, Rule, &str)] = &[
     // Laravel, Symfony and Rails.
     ("redis", Ignored, "backoff_algorithm backoff_base backoff_cap lazy persistent persistent_id \
         read_write_timeout reconnect_attempts retry_interval tcp_keepalive"),
+    // MongoDB's drivers and Mongoose. Locks always use the primary and a majority, whatever these ask for.
+    ("mongodb", Ignored, "w wtimeout wtimeoutMS journal j fsync safe readConcernLevel readPreference \
+        readPreferenceTags maxStalenessSeconds localThresholdMS retryReads retryWrites"),
+    ("mongodb", Ignored, "autoCreate autoIndex autoReconnect bufferCommands compressors connect family keepAlive \
+        keepAliveInitialDelay maxConnecting maxPoolSize minPoolSize monitorCommands noDelay poolSize \
+        serverSelectionTimeoutMS serverSelectionTryOnce socketTimeoutMS timeoutMS useCreateIndex useFindAndModify \
+        useNewUrlParser useUnifiedTopology uuidRepresentation waitQueueMultiple waitQueueTimeoutMS \
+        zlibCompressionLevel"),
 
     (SQL, Only("read-write primary master any preferPrimary", "locks are taken on the primary"),
         "target_session_attrs targetServerType"),

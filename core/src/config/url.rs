@@ -57,6 +57,8 @@ pub(crate) struct StoreUrl {
     pub options: BTreeMap<String, String>,
     /// `host` is the one option that may be repeated. These are its values before the last.
     pub earlier_hosts: Vec<String>,
+    /// For the label: the server's address, where the host names something else.
+    pub endpoint: Option<String>,
 }
 
 impl StoreUrl {
@@ -149,7 +151,9 @@ impl StoreUrl {
     pub fn label(&self) -> String {
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
-        format!("{}://{user}{}{}", self.scheme, hosts.join(","), self.path)
+        let endpoint =
+            self.endpoint.as_ref().map(|endpoint| format!("?endpoint={endpoint}")).unwrap_or_default();
+        format!("{}://{user}{}{}{endpoint}", self.scheme, hosts.join(","), self.path)
     }
 
     pub fn take(&mut self, option: &str) -> Option<String> {

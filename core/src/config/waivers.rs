@@ -4,7 +4,7 @@ use super::{StoreUrl, parse_flag};
 use crate::base::{Error, Result};
 
 /// The checks that can be waived by name, as `crosslock doctor` calls them.
-const CHECKS: &[&str] = &["durability", "eviction", "hashtext", "primary", "replica"];
+const CHECKS: &[&str] = &["conditions", "durability", "eviction", "hashtext", "primary", "replica"];
 
 /// One bit for each of [`CHECKS`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -37,8 +37,8 @@ pub(crate) async fn acquire(
     let (timing, timeout_ends) = (engine.timing, wait.deadline);
     if request.is_shared && !timing.has_shares {
         return Err(Error::unsupported(
-            "readers could not overlap here; shared locks need files, Postgres, Redis, or a SQL URL with \
-             ?layout=table",
+            "readers could not overlap here; shared locks need files, Postgres, Redis, etcd, Kubernetes, \
+             MongoDB, S3, or a SQL URL with ?layout=table",
         ));
     }
     if wait.is_one_attempt {

@@ -32,8 +32,8 @@ impl Client {
             }
             if !engine.timing.has_leases {
                 return Err(Error::unsupported(
-                    "here a lock ends with its process; leases need Cassandra, ZooKeeper, Azure Blob, Redis, or \
-                     a SQL URL with ?layout=table",
+                    "here a lock ends with its process; leases need a SQL URL with ?layout=table, or a server \
+                     of any other kind",
                 ));
             }
             Ok(Leases { client: self.clone(), owner, ttl: in_force })

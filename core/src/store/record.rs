@@ -17,28 +17,28 @@ pub(crate) const SHARED_END: &str = "\"shared\":true}";
 
 /// Every release ignores the fields that it does not know.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct HolderRecord {
-    /// The format's version.
-    pub crosslock: u32,
+pub struct HolderRecord {
+    /// The format's version. With 0 it stands for another library's holder, and is never stored.
+    pub(crate) crosslock: u32,
     /// Unique to one acquisition.
-    pub token: String,
-    pub name: String,
-    pub host: String,
-    pub pid: u32,
+    pub(crate) token: String,
+    pub(crate) name: String,
+    pub(crate) host: String,
+    pub(crate) pid: u32,
     /// The holder's wall clock, for people to read. Nothing is decided by it.
-    pub since_ms: u64,
-    pub ttl_ms: u64,
+    pub(crate) since_ms: u64,
+    pub(crate) ttl_ms: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<String>,
+    pub(crate) metadata: Option<String>,
     /// Whom a lease belongs to. An ordinary hold has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub owner: Option<String>,
+    pub(crate) owner: Option<String>,
     /// Where one record stands for all who share a lock, these are they, and `ttl_ms` is the longest time left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub shares: Vec<Share>,
+    pub(crate) shares: Vec<Share>,
     /// It stays the last field: see [`SHARED_END`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub shared: bool,
+    pub(crate) shared: bool,
 }
 
 /// A reader, or a writer that waits for the readers.
@@ -53,7 +53,7 @@ pub(crate) struct Share {
 }
 
 impl HolderRecord {
-    pub fn new(request: &Request) -> HolderRecord {
+    pub(crate) fn new(request: &Request) -> HolderRecord {
         HolderRecord {
             crosslock: 1,
             token: unique_token(),
@@ -70,23 +70,27 @@ impl HolderRecord {
     }
 
     /// A copy dated now, so that `since` leaves out the time spent waiting.
-    pub fn dated_now(&self) -> HolderRecord {
+    pub(crate) fn dated_now(&self) -> HolderRecord {
         HolderRecord { since_ms: unix_time().as_millis() as u64, ..self.clone() }
     }
 
-    pub fn to_json(&self) -> String {
+    pub(crate) fn to_json(&self) -> String {
         serde_json::to_string(self).expect("strings and integers always serialise")
     }
 
-    pub fn from_json(json: &[u8]) -> Option<HolderRecord> {
+    pub(crate) fn from_json(json: &[u8]) -> Option<HolderRecord> {
         serde_json::from_slice(json).ok()
     }
 
-    pub fn into_holder(self, key: impl Into<String>) -> Holder {
+    pub(crate) fn into_holder(self, key: impl Into<String>) -> Holder {
+        let (id, key, name) = (self.owner.unwrap_or(self.token), key.into(), Some(self.name));
+        if self.crosslock == 0 {
+            return Holder { id, key, name, ..Holder::default() };
+        }
         Holder {
-            id: self.owner.unwrap_or(self.token),
-            key: key.into(),
-            name: Some(self.name),
+            id,
+            key,
+            name,
             host: Some(self.host),
             pid: Some(self.pid),
             since: UNIX_EPOCH.checked_add(Duration::from_millis(self.since_ms)),

@@ -1,13 +1,12 @@
 //! `memory://label`: a map in this process, for unit tests. Clients with the same label share it.
 
 use std::collections::{HashMap, HashSet};
-use std::mem::discriminant;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
-use super::cas::{Backend, CasStore, Record, RecordKey, Records, Stored, Watching};
+use super::cas::{Backend, CasStore, Record, RecordKey, Stored, Watching};
 use crate::base::until;
 use crate::runtime::{PerProcess, Process};
 use crate::stores::common::check::warn;
@@ -18,9 +17,9 @@ static SHARED: PerProcess<Shared> = PerProcess::new();
 
 pub(super) fn configure(url: &mut StoreUrl, _: &mut Settings) -> Result<Opener> {
     let label: Arc<str> = url.label().into();
-    Ok(Box::new(move || {
+    Ok(CasStore::opener(move || {
         let shared = Process::running().map(|process| SHARED.get_or_init(process, Shared::default));
-        Arc::new(CasStore::new(MemoryBackend { label: label.clone(), shared: shared.unwrap_or_default() }))
+        MemoryBackend { label: label.clone(), shared: shared.unwrap_or_default() }
     }))
 }
 
@@ -50,7 +49,7 @@ struct Entry {
 
 impl Entry {
     fn read(&self) -> Stored<u64> {
-        Stored { record: self.record.clone(), version: self.version, age: self.written.elapsed() }
+        Stored::new(self.record.clone(), self.version, self.written.elapsed())
     }
 }
 
@@ -97,12 +96,19 @@ impl MemoryBackend {
 }
 
 #[async_trait]
-impl Records for MemoryBackend {
+impl Backend for MemoryBackend {
     type Version = u64;
+
+    const GUARANTEES: &str =
+        "Locks exclude only the threads and tasks of one process. This store is for unit tests.";
+
+    fn resends(&self) -> bool {
+        false
+    }
 
     fn timing(&self) -> Timing {
         let (poll, hand_over) = (Duration::from_millis(100), Duration::from_millis(5));
-        Timing { expires: false, poll: (poll, poll), hand_over, has_leases: true, ..Timing::default() }
+        Timing { expires: false, poll: (poll, poll), hand_over, ..Timing::default() }
     }
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Stored<u64>>> {
@@ -134,20 +140,11 @@ impl Records for MemoryBackend {
         }
         None
     }
-}
 
-#[async_trait]
-impl Backend for MemoryBackend {
-    const GUARANTEES: &str =
-        "Locks exclude only the threads and tasks of one process. This store is for unit tests.";
-
-    async fn list(&self, prefix: &RecordKey) -> Result<Vec<(RecordKey, Stored<u64>)>> {
-        let is_wanted = |(label, key): &Place| {
-            label.as_ref() == Some(&self.label) && discriminant(key) == discriminant(prefix)
-        };
+    async fn list(&self, _prefix: &str) -> Result<Vec<Stored<u64>>> {
         let entries = locked(&self.shared.entries);
-        let ours = entries.iter().filter(|(place, _)| is_wanted(place));
-        Ok(ours.map(|((_, key), entry)| (key.clone(), entry.read())).collect())
+        let ours = entries.iter().filter(|((label, _), _)| label.as_ref() == Some(&self.label));
+        Ok(ours.map(|(_, entry)| entry.read()).collect())
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {

@@ -6,13 +6,21 @@ pub(crate) mod cas;
 #[cfg(feature = "cassandra")]
 mod cassandra;
 pub(crate) mod common;
+#[cfg(feature = "etcd")]
+mod etcd;
 #[cfg(feature = "file")]
 mod file;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+#[cfg(feature = "mongodb")]
+mod mongodb;
 pub(crate) mod moving;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "s3")]
+mod s3;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub(crate) mod sql;
 #[cfg(feature = "zookeeper")]
@@ -20,14 +28,25 @@ pub(crate) mod zookeeper;
 
 use crate::base::{Error, Result};
 use crate::config::{Settings, StoreUrl};
-use crate::store::Target;
+use crate::store::{Opener, Target};
 
 /// Blanking out anything shorter would garble messages, and no driver repeats a password by design.
 const SHORTEST_SECRET: usize = 4;
 
 /// The options that can lead to other locks at the same address.
-const PLACES: &[&str] =
-    &["db", "hostaddr", "layout", "master_name", "options", "search_path", "service", "table"];
+const PLACES: &[&str] = &[
+    "collection",
+    "context",
+    "db",
+    "hostaddr",
+    "kubeconfig",
+    "layout",
+    "master_name",
+    "options",
+    "search_path",
+    "service",
+    "table",
+];
 
 /// Checks a URL in full, without any I/O.
 pub(crate) fn target(text: &str) -> Result<Target> {
@@ -67,6 +86,10 @@ pub(crate) fn target(text: &str) -> Result<Target> {
         "file" | "local" => store!("file", file::configure),
         "azure" => store!("azure", azure::configure),
         "cassandra" | "scylla" => store!("cassandra", cassandra::configure),
+        "etcd" => store!("etcd", etcd::configure),
+        "kubernetes" | "k8s" => store!("kubernetes", kubernetes::configure),
+        "mongodb" => store!("mongodb", mongodb::configure),
+        "s3" => store!("s3", s3::configure),
         "memory" => store!("memory", memory::configure),
         "redis" | "rediss" | "valkey" | "valkeys" | "rediscache" | "tcp" | "tls" | "unix" | "sentinel" => {
             store!("redis", redis::configure)
@@ -81,7 +104,7 @@ pub(crate) fn target(text: &str) -> Result<Target> {
         _ => {
             return Err(Error::config(format!(
                 "unknown store {scheme:?}; use postgres, mysql, mariadb, redis, cassandra, scylla, zookeeper, \
-                 azure, file, local or memory"
+                 etcd, kubernetes, mongodb, s3, azure, file, local or memory"
             )));
         }
     };
@@ -91,6 +114,15 @@ pub(crate) fn target(text: &str) -> Result<Target> {
     let secrets =
         url.secrets.into_iter().chain(url.password).filter(|secret| secret.len() >= SHORTEST_SECRET);
     Ok(Target { kind, label, options, previous: None, secrets: secrets.collect(), settings, open })
+}
+
+/// A store that is not on the list. Its URL has only the options of every store.
+pub(crate) fn custom_target(text: &str, open: Opener) -> Result<Target> {
+    let mut url = StoreUrl::parse(text)?;
+    let settings = Settings::take_from(&mut url)?;
+    url.refuse_unknown_options()?;
+    let (label, options, secrets) = (url.label(), url.options, Vec::new());
+    Ok(Target { kind: "custom", label, options, previous: None, secrets, settings, open })
 }
 
 #[cfg(test)]

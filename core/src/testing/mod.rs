@@ -15,6 +15,7 @@
 //! # Ok::<(), crosslock::Error>(())
 //! ```
 
+mod contract;
 mod faults;
 mod proxy;
 mod server;
@@ -23,6 +24,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use contract::check_backend;
 pub use proxy::Proxy;
 pub use server::Server;
 

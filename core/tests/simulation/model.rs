@@ -11,8 +11,8 @@ use super::ms;
 use crate::api::Client;
 use crate::base::{Error, Moment, Result, locked};
 use crate::config::{Settings, StoreUrl};
-use crate::store::{Finding, Target, Timing};
-use crate::stores::cas::{Backend, CasStore, Record, RecordKey, Records, Stored};
+use crate::store::{Target, Timing};
+use crate::stores::cas::{Backend, CasStore, Record, RecordKey, Stored};
 
 /// What happens to one request.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ impl Server {
     }
 
     pub fn live_locks(&self) -> usize {
-        self.list().iter().filter(|(_, stored)| stored.live_holder(&Timing::default()).is_some()).count()
+        self.list().iter().filter(|stored| stored.live_holder(&Timing::default()).is_some()).count()
     }
 
     pub fn drop_lock(&mut self, name: &str) {
@@ -48,11 +48,11 @@ impl Server {
 
     fn get(&self, key: &RecordKey) -> Option<Stored<usize>> {
         let (record, version, written) = self.records.get(key).cloned()?;
-        Some(Stored { record, version, age: written.elapsed() })
+        Some(Stored::new(record, version, written.elapsed()))
     }
 
-    fn list(&self) -> Vec<(RecordKey, Stored<usize>)> {
-        self.records.keys().filter_map(|key| Some((key.clone(), self.get(key)?))).collect()
+    fn list(&self) -> Vec<Stored<usize>> {
+        self.records.keys().filter_map(|key| self.get(key)).collect()
     }
 
     fn version(&self, key: &RecordKey) -> Option<usize> {
@@ -70,13 +70,16 @@ pub struct Script {
 pub struct Network {
     pub server: Arc<Mutex<Server>>,
     script: Arc<Mutex<Script>>,
+    resends: bool,
 }
 
 impl Network {
     /// A client with a `ttl` of 1 s and a `connect_timeout` of 2 s, unless `options` say otherwise.
+    /// With the option `resends`, it sends unanswered requests again.
     pub fn connect(server: &Arc<Mutex<Server>>, options: &[(&str, &str)]) -> (Client, Network) {
         let script = Arc::new(Mutex::new(Script { next: VecDeque::new(), then: Fate::Delayed(1, 1) }));
-        let network = Network { server: server.clone(), script };
+        let network =
+            Network { server: server.clone(), script, resends: options.contains(&("resends", "true")) };
         let mut url = StoreUrl::parse("model://?ttl=1&connect_timeout=2").unwrap();
         url.options.extend(options.iter().map(|(option, value)| (option.to_string(), value.to_string())));
         let settings = Settings::take_from(&mut url).unwrap();
@@ -130,11 +133,15 @@ pub fn assert_nothing_left(server: &Mutex<Server>, clients: &[&Client]) {
 }
 
 #[async_trait]
-impl Records for Network {
+impl Backend for Network {
     type Version = usize;
 
     fn timing(&self) -> Timing {
-        Timing { has_leases: true, ..Timing::default() }
+        Timing::default()
+    }
+
+    fn resends(&self) -> bool {
+        self.resends
     }
 
     async fn get(&self, key: &RecordKey) -> Result<Option<Stored<usize>>> {
@@ -154,19 +161,8 @@ impl Records for Network {
         self.send(|server| server.version(key) == Some(if_version) && server.records.remove(key).is_some())
             .await
     }
-}
 
-#[async_trait]
-impl Backend for Network {
-    const GUARANTEES: &str = "";
-
-    async fn list(&self, prefix: &RecordKey) -> Result<Vec<(RecordKey, Stored<usize>)>> {
-        let mut records = self.send(|server| server.list()).await?;
-        records.retain(|(key, _)| std::mem::discriminant(key) == std::mem::discriminant(prefix));
-        Ok(records)
-    }
-
-    async fn check(&self) -> Result<Vec<Finding>> {
-        Ok(Vec::new())
+    async fn list(&self, _prefix: &str) -> Result<Vec<Stored<usize>>> {
+        self.send(|server| server.list()).await
     }
 }

@@ -100,11 +100,11 @@ async fn call(client: Client, caller: Caller, history: Arc<History>) -> crate::R
 }
 
 /// Plays the plans and checks what must always hold. Gives the errors that callers saw.
-fn play(callers: Vec<Caller>, fates: [Vec<Fate>; 3]) -> Vec<Error> {
+fn play(callers: Vec<Caller>, fates: [Vec<Fate>; 3], resends: bool) -> Vec<Error> {
     simulate(async || {
         let server = Server::shared();
         let clients = fates.map(|fates| {
-            let (client, network) = Network::connect(&server, &[]);
+            let (client, network) = Network::connect(&server, &[("resends", &resends.to_string())]);
             network.script().next = fates.into();
             client
         });
@@ -138,14 +138,14 @@ proptest! {
 
     #[test]
     fn under_any_faults_holds_exclude_losses_show_tokens_rise_and_nothing_stays(
-        callers in callers(), fates in [fates(), fates(), fates()],
+        callers in callers(), fates in [fates(), fates(), fates()], resends in any::<bool>(),
     ) {
-        play(callers, fates);
+        play(callers, fates, resends);
     }
 
     #[test]
     fn without_faults_the_only_error_is_busy(callers in callers()) {
-        for error in play(callers, Default::default()) {
+        for error in play(callers, Default::default(), false) {
             prop_assert!(matches!(error, Error::Timeout { .. }), "{error}");
         }
     }
@@ -153,7 +153,7 @@ proptest! {
     #[test]
     fn without_faults_readers_alone_are_never_turned_away(mut callers in callers()) {
         callers.iter_mut().for_each(|caller| caller.is_shared = true);
-        prop_assert!(play(callers, Default::default()).is_empty());
+        prop_assert!(play(callers, Default::default(), false).is_empty());
     }
 
     #[test]

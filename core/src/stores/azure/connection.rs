@@ -15,11 +15,10 @@ use super::error::unanswered;
 use super::options::Account;
 use crate::store::report_progress;
 use crate::stores::common::hedging::Hedging;
+use crate::stores::common::http::new_client;
 use crate::stores::common::prelude::*;
 
 const HEDGING: Hedging = Hedging::new(Duration::from_secs(1), Duration::MAX);
-/// Well under the four minutes after which Azure's network forgets an idle connection.
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
 const REQUESTS_AT_ONCE: usize = 64;
 /// What the SDK leaves bare in a path and the service might not, which would spoil the signature.
 const RESERVED: &AsciiSet =
@@ -48,14 +47,7 @@ impl Transport {
         if let Some(pool) = &*pool {
             return Ok(pool.clone());
         }
-        let builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .pool_idle_timeout(LONGEST_IDLE);
-        let builder = match &self.tls {
-            Some(tls) => builder.tls_backend_preconfigured(rustls::ClientConfig::clone(tls)),
-            None => builder.tls_certs_only([]),
-        };
-        Ok(pool.insert(Arc::new(builder.build().map_err(Error::refused)?)).clone())
+        Ok(pool.insert(Arc::new(new_client(self.tls.as_deref())?)).clone())
     }
 
     /// Drops the connections of `pool`, unless it has been replaced already.

@@ -1,12 +1,10 @@
 //! What the service's refusals mean. They are told apart by error code, since one status covers many.
 
-use std::error::Error as Cause;
-use std::io;
-
 use azure_core::error::ErrorKind;
 
 use crate::base::{Error, Result};
 use crate::stores::common::error::{cannot_connect, connection_broke};
+use crate::stores::common::http::{causes, is_transient};
 use crate::stores::common::tls::{OWN_OPTIONS, handshake_error};
 
 /// The outcome of a request that the state of a blob can stand in the way of.
@@ -73,10 +71,6 @@ pub(super) fn explain(error: &azure_core::Error) -> Error {
     }
 }
 
-fn is_transient(status: u16) -> bool {
-    [408, 429, 500, 502, 503, 504].contains(&status)
-}
-
 fn no_token(error: &azure_core::Error) -> Error {
     let can_retry =
         causes(error).filter_map(|cause| cause.downcast_ref::<azure_core::Error>()).any(|cause| {
@@ -95,14 +89,4 @@ pub(super) fn unanswered(error: azure_core::Error) -> Error {
         ErrorKind::Connection => cannot_connect(root),
         _ => connection_broke(root),
     }
-}
-
-/// An `io::Error` hides what it wraps from `source`.
-fn causes(error: &azure_core::Error) -> impl Iterator<Item = &(dyn Cause + 'static)> {
-    std::iter::successors(Some(error as &(dyn Cause + 'static)), |&cause| {
-        match cause.downcast_ref::<io::Error>() {
-            Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-            None => cause.source(),
-        }
-    })
 }

@@ -4,6 +4,7 @@ use url::Url;
 
 use super::connection_string::{self, FIELDS};
 use super::credential::Credential;
+use crate::stores::common::http::parse_endpoint;
 use crate::stores::common::prelude::*;
 use crate::stores::common::tls::Tls;
 
@@ -115,17 +116,7 @@ fn take_endpoint(url: &mut StoreUrl, account: Option<&str>) -> Result<Url> {
         (None, Some(_)) => return Err(Error::config("an account's name has only letters and digits")),
         (None, None) => return Err(Error::config("no account is named; give AccountName or BlobEndpoint")),
     };
-    let is_plain = |endpoint: &Url| {
-        ["http", "https"].contains(&endpoint.scheme())
-            && endpoint.username().is_empty()
-            && (endpoint.password(), endpoint.query(), endpoint.fragment()) == (None, None, None)
-    };
-    // The text is not echoed: it may have a signature in it.
-    let endpoint = Url::parse(&text).ok().filter(is_plain).ok_or_else(|| {
-        Error::config(
-            "the endpoint must be an address such as https://account.blob.core.windows.net, with no query",
-        )
-    })?;
+    let endpoint = parse_endpoint("the endpoint", &text)?;
     if endpoint.as_str().split(['.', '/']).any(|part| part.ends_with("-secondary")) {
         return Err(Error::config("the secondary endpoint is a read-only replica; name the primary"));
     }

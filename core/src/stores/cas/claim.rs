@@ -1,11 +1,14 @@
 //! Taking, renewing and releasing a lock by conditional writes. Uncontended, each is one request.
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Fuse};
 
-use super::{Backend, CasStore, Record, RecordKey, Stored, WaitingWriter, Watching};
+use super::{Backend, CasStore, Record, RecordKey, Stored, WaitingWriter, Watching, holders_of};
 use crate::runtime::Process;
 use crate::stores::common::prelude::*;
+
+/// How long a waiter leaves a free lock to the first in its line, who may have died.
+const RESERVED_FOR: Duration = Duration::from_millis(250);
 
 /// What a claim knows of the lock's record.
 enum Known<V> {
@@ -14,7 +17,16 @@ enum Known<V> {
     /// A write was sent, so only a read can tell.
     Unsure,
     Ours(V),
-    Theirs(V, Option<Box<Holder>>),
+    Theirs(Box<Rival<V>>),
+}
+
+/// One version of the record, which is in the way.
+struct Rival<V> {
+    version: V,
+    first_seen: Moment,
+    holder: Option<Holder>,
+    /// It outlasts each wait, so that one request serves them all.
+    changed: Option<Fuse<BoxFuture<'static, ()>>>,
 }
 
 pub(super) struct CasClaim<B: Backend> {
@@ -27,6 +39,7 @@ pub(super) struct CasClaim<B: Backend> {
     /// A delete went unanswered, so a missing record may be this claim's doing.
     may_have_freed: bool,
     will_wait: bool,
+    expects_rival: bool,
     /// Only a claim that has found readers pays for this.
     behind_readers: Option<Box<WaitingWriter<B>>>,
     watching: Option<Watching>,
@@ -50,6 +63,7 @@ impl<B: Backend> CasClaim<B> {
             unanswered: Vec::new(),
             may_have_freed: false,
             will_wait: false,
+            expects_rival: false,
             behind_readers: None,
             watching: None,
         }
@@ -67,7 +81,28 @@ impl<B: Backend> CasClaim<B> {
                 };
                 Box::pin(self.behind_readers.get_or_insert_with(new).finds_readers(stored)).await
             }
+            None if stored.is_reserved && self.will_wait => {
+                Ok(self.rival_at(stored).is_none_or(|rival| rival.first_seen.elapsed() < RESERVED_FOR))
+            }
             holder => Ok(holder.is_some() && !self.is_ours(&stored.record)),
+        }
+    }
+
+    fn rival_at(&mut self, stored: &Stored<B::Version>) -> Option<&mut Rival<B::Version>> {
+        match &mut self.known {
+            Known::Theirs(rival) if rival.version == stored.version => Some(rival),
+            _ => None,
+        }
+    }
+
+    fn saw_rival(&mut self, stored: &Stored<B::Version>) {
+        let holder = holders_of::<B>(&self.store.backend, stored).into_iter().next();
+        match self.rival_at(stored) {
+            Some(rival) => rival.holder = holder,
+            None => {
+                let (version, first_seen) = (stored.version.clone(), Moment::now());
+                self.known = Known::Theirs(Box::new(Rival { version, first_seen, holder, changed: None }));
+            }
         }
     }
 
@@ -122,31 +157,42 @@ impl<B: Backend> Claim for CasClaim<B> {
     async fn acquire(&mut self) -> Result<Option<Moment>> {
         loop {
             // Most locks are free, so the first attempt writes without looking.
-            let is_first = matches!(self.known, Known::Nothing);
+            let is_first = matches!(self.known, Known::Nothing) && !self.expects_rival;
             let stored = if is_first { None } else { self.store.backend.get(&self.key).await? };
             if let Some(stored) = &stored
                 && self.is_taken(stored).await?
             {
-                let holder = self.store.holders_in(stored).into_iter().next();
-                self.known = Known::Theirs(stored.version.clone(), holder.map(Box::new));
+                self.saw_rival(stored);
                 return Ok(None);
             }
+            let takes_over = stored.as_ref().is_some_and(|stored| {
+                stored.has_run_out(&self.store.backend.timing()) && !stored.record.is_foreign()
+            });
             if let Some(sent) = self.take(stored.map(|stored| stored.version)).await? {
                 self.behind_readers = None;
+                self.store.sweep_if_due(takes_over);
                 return Ok(Some(sent));
             }
         }
     }
 
     fn rival(&self) -> Option<Holder> {
-        let Known::Theirs(_, holder) = &self.known else { return None };
-        holder.as_deref().cloned()
+        let Known::Theirs(rival) = &self.known else { return None };
+        rival.holder.clone()
     }
 
     async fn wait(&mut self, _limit: Duration) {
-        if let Known::Theirs(version, _) = &self.known {
-            self.store.backend.changed(&self.key, version).await;
-        }
+        let Known::Theirs(rival) = &mut self.known else { return };
+        let watch = || {
+            let (backend, key, version) =
+                (self.store.backend.clone(), self.key.clone(), rival.version.clone());
+            async move { backend.changed(&key, &version).await }.boxed().fuse()
+        };
+        rival.changed.get_or_insert_with(watch).await;
+    }
+
+    fn expect_rival(&mut self) {
+        self.expects_rival = true;
     }
 
     fn can_rest(&self) -> bool {
@@ -154,6 +200,13 @@ impl<B: Backend> Claim for CasClaim<B> {
     }
 
     async fn notice(&mut self) -> bool {
+        // A watch on a server costs a connection.
+        if let Known::Theirs(rival) = &mut self.known
+            && self.store.backend.resends()
+        {
+            rival.changed = None;
+            return std::future::pending().await;
+        }
         self.wait(Duration::MAX).await;
         false
     }
@@ -166,9 +219,12 @@ impl<B: Backend> Claim for CasClaim<B> {
     async fn renew(&mut self) -> Result<Option<Moment>> {
         // A write of ours whose reply was lost changes the version too, so a refused one proves no loss.
         while let Some(version) = self.version_to_change().await? {
-            let sent = Moment::now();
-            let written =
-                self.store.backend.put(&self.key, Record::Holder(self.record.clone()), Some(version)).await?;
+            let (sent, record) = (Moment::now(), Record::Holder(self.record.clone()));
+            // A lease may be renewed for another `ttl` than it was taken for.
+            let written = match self.record.owner {
+                Some(_) => self.store.backend.put(&self.key, record, Some(version)).await?,
+                None => self.store.backend.renew(&self.key, record, version).await?,
+            };
             if self.wrote(written, sent).is_some() {
                 return Ok(Some(sent));
             }

@@ -1,7 +1,6 @@
 //! The marks of `once`, as records that say how long they last.
 
 use super::{Backend, CasStore, Record, RecordKey};
-use crate::store::report_progress;
 use crate::stores::common::prelude::*;
 
 #[async_trait]
@@ -13,7 +12,7 @@ impl<B: Backend> Marks for CasStore<B> {
 
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
         let (key, mut version) = (RecordKey::Mark(name.into()), None);
-        while self.backend.put(&key, Record::Mark(lasts), version).await?.is_none() {
+        while self.backend.put(&key, Record::mark(name, lasts), version).await?.is_none() {
             version = self.backend.get(&key).await?.map(|stored| stored.version);
         }
         Ok(())
@@ -30,12 +29,6 @@ impl<B: Backend> Marks for CasStore<B> {
     }
 
     async fn sweep_marks(&self) -> Result<()> {
-        for (key, stored) in self.backend.list(&RecordKey::Mark("".into())).await? {
-            if stored.has_run_out(&self.timing()) {
-                self.backend.delete(&key, stored.version).await?;
-                report_progress();
-            }
-        }
-        Ok(())
+        self.sweep().await
     }
 }

@@ -3,140 +3,66 @@
 //! A store implements [`Backend`]. [`CasStore`] builds locks, shared locks, leases, marks, the fence counter and
 //! inspection on it.
 
+mod backend;
 mod claim;
+mod fence;
 mod marks;
 mod readers;
+mod record;
+mod resending;
 mod shares;
+mod sweep;
 
+use std::sync::Mutex;
+
+pub use self::backend::Backend;
+pub(crate) use self::backend::Watching;
 use self::claim::CasClaim;
 pub(crate) use self::readers::{ReaderClaim, WaitingWriter};
+pub use self::record::{Record, RecordKey, Stored};
+use self::resending::Resending;
 pub(crate) use self::shares::{Groups, holders_in};
 use crate::stores::common::prelude::*;
 
-/// Where a record is kept.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum RecordKey {
-    Lock(Arc<str>),
-    Mark(Arc<str>),
-    Fence,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum Record {
-    Holder(HolderRecord),
-    /// With how long it lasts from its write.
-    Mark(Duration),
-    Counter(u64),
-}
-
-impl Record {
-    /// The acquisitions that it shows as holding the lock.
-    pub fn tokens(&self) -> impl Iterator<Item = &str> {
-        let record = if let Record::Holder(record) = self { Some(record) } else { None };
-        let readers = record.into_iter().flat_map(|record| &record.shares).map(|share| &share.holder);
-        record.into_iter().chain(readers.filter(|holder| holder.shared)).map(|holder| &*holder.token)
-    }
-}
-
-/// A record as it was read.
-pub(crate) struct Stored<V> {
-    pub record: Record,
-    pub version: V,
-    /// The time since it was written, by the server's clock. It may be too low, but never too high.
-    pub age: Duration,
-}
-
-impl<V> Stored<V> {
-    /// Its holder, unless that has run out. A lease runs out even on a store whose holds do not.
-    pub fn live_holder(&self, timing: &Timing) -> Option<&HolderRecord> {
-        let Record::Holder(holder) = &self.record else { return None };
-        let expires = timing.expires || holder.owner.is_some();
-        (!expires || self.age < Duration::from_millis(holder.ttl_ms)).then_some(holder)
-    }
-
-    pub fn has_run_out(&self, timing: &Timing) -> bool {
-        match self.record {
-            Record::Holder(_) => self.live_holder(timing).is_none(),
-            Record::Mark(lasts) => self.age >= lasts,
-            Record::Counter(_) => false,
-        }
-    }
-}
-
-/// The requests for one record. Each is linearizable, and keeps the rules of [`crate::store`].
-#[async_trait]
-pub(crate) trait Records: Send + Sync + 'static {
-    /// Names one write. It must never repeat for a key, even after a delete.
-    type Version: Clone + Send + Sync;
-
-    fn timing(&self) -> Timing;
-
-    async fn get(&self, key: &RecordKey) -> Result<Option<Stored<Self::Version>>>;
-
-    /// Replaces `if_version`, or without one creates the record. `None` if another write came first.
-    async fn put(
-        &self,
-        key: &RecordKey,
-        record: Record,
-        if_version: Option<Self::Version>,
-    ) -> Result<Option<Self::Version>>;
-
-    /// False if the record no longer has that version.
-    async fn delete(&self, key: &RecordKey, if_version: Self::Version) -> Result<bool>;
-
-    /// Resolves when the record may no longer be at `version`. Without it, waiters poll.
-    async fn changed(&self, _key: &RecordKey, _version: &Self::Version) {
-        std::future::pending().await
-    }
-
-    /// For stores that can tell a holder between renewals that its `token` has left the record.
-    fn on_loss(&self, _name: &Arc<str>, _token: &str, _notifier: LossNotifier) -> Option<Watching> {
-        None
-    }
-}
-
-/// The claim keeps it for as long as it wants to be told.
-pub(crate) type Watching = Box<dyn Send>;
-
-/// What else a whole store needs.
-#[async_trait]
-pub(crate) trait Backend: Records {
-    /// As [`Store::guarantees`].
-    const GUARANTEES: &str;
-
-    /// The records of the same kind as `prefix`. Those whose name does not begin with its own may be left out.
-    async fn list(&self, prefix: &RecordKey) -> Result<Vec<(RecordKey, Stored<Self::Version>)>>;
-
-    /// As [`Store::check`].
-    async fn check(&self) -> Result<Vec<Finding>>;
-}
-
 pub(crate) struct CasStore<B: Backend> {
-    backend: Arc<B>,
+    backend: Arc<Resending<B>>,
     groups: Arc<Groups<B>>,
+    /// With whether there has been one.
+    next_sweep: Mutex<(Moment, bool)>,
 }
 
 impl<B: Backend> CasStore<B> {
     pub fn new(backend: B) -> CasStore<B> {
-        let backend = Arc::new(backend);
-        CasStore { groups: Groups::new(backend.clone()), backend }
+        let (groups, next_sweep) = (Groups::new(backend), Mutex::new((Moment::now() + sweep::GAP, false)));
+        CasStore { backend: groups.records.clone(), groups, next_sweep }
     }
 
-    fn holders_in(&self, stored: &Stored<B::Version>) -> Vec<Holder> {
-        let timing = self.timing();
-        let Some(record) = stored.live_holder(&timing) else { return Vec::new() };
-        holders_in(record, &record.name, (timing.expires || record.owner.is_some()).then_some(stored.age))
+    /// For a store's `configure`.
+    pub fn opener(open: impl Fn() -> B + Send + Sync + 'static) -> Opener {
+        Box::new(move || Arc::new(CasStore::new(open())))
     }
+}
+
+/// The live holder that `stored` shows, or its readers.
+fn holders_of<B: Backend>(backend: &B, stored: &Stored<B::Version>) -> Vec<Holder> {
+    let timing = backend.timing();
+    let Some(record) = stored.live_holder(&timing) else { return Vec::new() };
+    let age = stored.age.filter(|_| timing.expires || record.owner.is_some());
+    holders_in(record, &backend.key_of(&record.name), age)
 }
 
 #[async_trait]
 impl<B: Backend> Store for CasStore<B> {
     fn timing(&self) -> Timing {
-        Timing { has_shares: true, ..self.backend.timing() }
+        Timing { has_leases: true, has_shares: true, ..self.backend.timing() }
     }
 
     fn guarantees(&self) -> &'static str {
         B::GUARANTEES
+    }
+
+    fn ttl_in_force(&self, ttl: Duration) -> Duration {
+        self.backend.ttl_in_force(ttl)
     }
 
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
@@ -146,22 +72,24 @@ impl<B: Backend> Store for CasStore<B> {
         }
     }
 
+    fn line(self: Arc<Self>, name: &Arc<str>) -> Option<Box<dyn Line>> {
+        self.backend.line(name)
+    }
+
+    fn has_queue(&self) -> bool {
+        self.backend.line("").is_some()
+    }
+
     async fn draw_fence(&self, above: u64) -> Result<u64> {
-        loop {
-            let (next, version) = match self.backend.get(&RecordKey::Fence).await? {
-                Some(Stored { record: Record::Counter(last), version, .. }) => (last + 1, Some(version)),
-                Some(_) => return Err(Error::refused("the fence counter holds something that is no number")),
-                None => (1, None),
-            };
-            let next = next.max(above + 1);
-            if self.backend.put(&RecordKey::Fence, Record::Counter(next), version).await?.is_some() {
-                return Ok(next);
-            }
-        }
+        fence::draw(&self.backend, above).await
     }
 
     async fn check(&self) -> Result<Vec<Finding>> {
         self.backend.check().await
+    }
+
+    async fn close(&self) {
+        self.backend.close();
     }
 }
 
@@ -173,12 +101,12 @@ impl<B: Backend> Inspect for CasStore<B> {
 
     async fn holders_of(&self, name: &str) -> Result<Vec<Holder>> {
         let stored = self.backend.get(&RecordKey::Lock(name.into())).await?;
-        Ok(stored.iter().flat_map(|stored| self.holders_in(stored)).collect())
+        Ok(stored.iter().flat_map(|stored| holders_of::<B>(&self.backend, stored)).collect())
     }
 
     async fn holders(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let locks = self.backend.list(&RecordKey::Lock(prefix.into())).await?;
-        Ok(locks.iter().flat_map(|(_, stored)| self.holders_in(stored)).collect())
+        let locks = self.backend.list(prefix).await?;
+        Ok(locks.iter().flat_map(|stored| holders_of::<B>(&self.backend, stored)).collect())
     }
 
     async fn force_release(&self, name: &str, holder: &Holder, _whole_connection: bool) -> Result<bool> {
@@ -186,7 +114,9 @@ impl<B: Backend> Inspect for CasStore<B> {
             return self.groups.remove_reader(name, &holder.id).await;
         }
         let key = RecordKey::Lock(name.into());
-        let is_meant = |stored: &Stored<_>| self.holders_in(stored).iter().any(|found| found.id == holder.id);
+        let is_meant = |stored: &Stored<_>| {
+            holders_of::<B>(&self.backend, stored).iter().any(|found| found.id == holder.id)
+        };
         // A renewal between the two requests changes the version but not the holder.
         while let Some(stored) = self.backend.get(&key).await?.filter(is_meant) {
             if self.backend.delete(&key, stored.version).await? {

@@ -6,10 +6,10 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::shares::{Call, Change, Group, Groups};
-use super::{Records, Stored, Watching};
+use super::{Backend, Stored, Watching};
 use crate::stores::common::prelude::*;
 
-pub(crate) struct ReaderClaim<R: Records> {
+pub(crate) struct ReaderClaim<R: Backend> {
     group: Arc<Group<R>>,
     record: HolderRecord,
     may_be_listed: bool,
@@ -20,7 +20,7 @@ pub(crate) struct ReaderClaim<R: Records> {
     watching: Option<Watching>,
 }
 
-impl<R: Records> ReaderClaim<R> {
+impl<R: Backend> ReaderClaim<R> {
     pub fn new(groups: &Arc<Groups<R>>, request: &Request) -> Self {
         Self::of(groups.get(&request.name), HolderRecord::new(request))
     }
@@ -38,7 +38,7 @@ impl<R: Records> ReaderClaim<R> {
 }
 
 #[async_trait]
-impl<R: Records> Claim for ReaderClaim<R> {
+impl<R: Backend> Claim for ReaderClaim<R> {
     async fn acquire(&mut self) -> Result<Option<Moment>> {
         let was_in_doubt = std::mem::replace(&mut self.is_in_doubt, true);
         self.may_be_listed = true;
@@ -89,7 +89,7 @@ impl<R: Records> Claim for ReaderClaim<R> {
 }
 
 /// Keeps later readers out, by an entry in the record that runs out soon after the writer has stopped asking.
-pub(crate) struct WaitingWriter<R: Records> {
+pub(crate) struct WaitingWriter<R: Backend> {
     group: Arc<Group<R>>,
     record: HolderRecord,
     will_wait: bool,
@@ -97,7 +97,7 @@ pub(crate) struct WaitingWriter<R: Records> {
     renew_at: Option<Moment>,
 }
 
-impl<R: Records> WaitingWriter<R> {
+impl<R: Backend> WaitingWriter<R> {
     pub fn new(groups: &Arc<Groups<R>>, name: &Arc<str>, will_wait: bool) -> Self {
         let timing = groups.records.timing();
         let request = Request { ttl: timing.poll.1 * 2 + timing.slow_reply, ..Request::default() };

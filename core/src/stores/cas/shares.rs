@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock, Weak};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use super::{Record, RecordKey, Records, Stored};
+use super::{Backend, Record, RecordKey, Resending, Stored, holders_of};
 use crate::base::jittered;
 use crate::runtime::Process;
 use crate::store::Share;
@@ -39,14 +39,14 @@ pub(crate) fn holders_in(record: &HolderRecord, key: &str, age: Option<Duration>
 }
 
 /// The shared locks that one client is using.
-pub(crate) struct Groups<R: Records> {
-    pub records: Arc<R>,
+pub(crate) struct Groups<R: Backend> {
+    pub records: Arc<Resending<R>>,
     by_name: Mutex<HashMap<Arc<str>, Weak<Group<R>>>>,
 }
 
-impl<R: Records> Groups<R> {
-    pub fn new(records: Arc<R>) -> Arc<Groups<R>> {
-        Arc::new(Groups { records, by_name: Mutex::default() })
+impl<R: Backend> Groups<R> {
+    pub fn new(backend: R) -> Arc<Groups<R>> {
+        Arc::new(Groups { records: Resending::new(backend), by_name: Mutex::default() })
     }
 
     pub(super) fn get(self: &Arc<Self>, name: &Arc<str>) -> Arc<Group<R>> {
@@ -172,7 +172,7 @@ impl<V> Seen<V> {
 type Write<V> = Shared<BoxFuture<'static, Result<Option<V>>>>;
 
 /// One client's part in one shared lock.
-pub(super) struct Group<R: Records> {
+pub(super) struct Group<R: Backend> {
     pub groups: Arc<Groups<R>>,
     pub name: Arc<str>,
     turn: tokio::sync::Mutex<()>,
@@ -184,7 +184,7 @@ pub(super) struct Group<R: Records> {
     pub unanswered: Mutex<Vec<Write<R::Version>>>,
 }
 
-impl<R: Records> Group<R> {
+impl<R: Backend> Group<R> {
     pub fn key(&self) -> RecordKey {
         RecordKey::Lock(self.name.clone())
     }
@@ -192,7 +192,8 @@ impl<R: Records> Group<R> {
     /// Takes in a read. Each write starts the record's age again, so a dead reader is also timed by this client's clock.
     pub fn observe(&self, stored: Option<&Stored<R::Version>>) -> Seen<R::Version> {
         let (timing, mut seen) = (self.groups.records.timing(), locked(&self.seen));
-        let live = stored.and_then(|stored| Some((stored.live_holder(&timing)?, stored.age)));
+        let live =
+            stored.and_then(|stored| Some((stored.live_holder(&timing)?, stored.age.unwrap_or_default())));
         let known: HashMap<_, _> =
             seen.entries.iter().map(|old| ((&old.holder.token, old.revision), old.ends)).collect();
         let entry = |share: &Share, age| {
@@ -207,9 +208,9 @@ impl<R: Records> Group<R> {
             .iter()
             .flat_map(|(record, age)| record.shares.iter().map(|share| entry(share, *age)))
             .collect();
-        let writer = live.filter(|(record, _)| !record.shared).and_then(|(record, age)| {
-            holders_in(record, &self.name, (timing.expires || record.owner.is_some()).then_some(age)).pop()
-        });
+        let writer = stored
+            .filter(|_| live.is_some_and(|(record, _)| !record.shared))
+            .and_then(|stored| holders_of::<R>(&self.groups.records, stored).pop());
         *seen = Seen { version: stored.map(|stored| stored.version.clone()), writer, entries };
         let mut current = seen.clone();
         current.entries.retain(|entry| !entry.ends.has_passed());
@@ -304,7 +305,7 @@ impl<R: Records> Group<R> {
     }
 }
 
-impl<R: Records> Drop for Group<R> {
+impl<R: Backend> Drop for Group<R> {
     fn drop(&mut self) {
         let mut by_name = locked(&self.groups.by_name);
         if by_name.get(&self.name).is_some_and(|group| group.strong_count() == 0) {

@@ -17,6 +17,8 @@
 pub(crate) mod check;
 pub(crate) mod error;
 pub(crate) mod hedging;
+#[cfg(feature = "_http")]
+pub(crate) mod http;
 pub(crate) mod options;
 pub(crate) mod prelude;
 pub(crate) mod reconnect;

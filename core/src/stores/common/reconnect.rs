@@ -4,6 +4,7 @@
 //! A failure is handed to them and not retried: whether to ask again is the engine's decision.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Mutex;
 
 use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
@@ -40,12 +41,15 @@ struct Shared<C: Connector> {
     /// The outcome of the last attempt to connect, or `None` once closed.
     latest: watch::Sender<Option<Result<Arc<C::Connection>>>>,
     wanted: Notify,
+    /// When `latest` was published.
+    opened: Mutex<Moment>,
 }
 
 impl<C: Connector> Reconnecting<C> {
     pub fn new(connector: C) -> Self {
         let latest = watch::Sender::new(Some(Err(Error::no_answer())));
-        let shared = Arc::new(Shared { connector, latest, wanted: Notify::new() });
+        let shared =
+            Arc::new(Shared { connector, latest, wanted: Notify::new(), opened: Mutex::new(Moment::NEVER) });
         Reconnecting { task: tokio::spawn(shared.clone().run()).abort_handle(), shared }
     }
 
@@ -69,6 +73,20 @@ impl<C: Connector> Reconnecting<C> {
             latest.changed().await.map_err(|_| Error::closed())?;
         }
         latest.borrow().clone().unwrap_or_else(|| Err(Error::closed()))
+    }
+
+    /// Gives new requests a new connection, unless the current one is younger than `age`.
+    pub fn discard_older_than(&self, age: Duration) {
+        let mut discarded = Err(Error::no_answer());
+        self.shared.latest.send_if_modified(|latest| {
+            if let Some(latest @ Ok(_)) = latest
+                && locked(&self.shared.opened).elapsed() >= age
+            {
+                std::mem::swap(latest, &mut discarded);
+            }
+            // Those who wait for a connection go on waiting.
+            false
+        });
     }
 
     /// Fails every caller, now and later, and gives the last connection for the store to end.
@@ -116,6 +134,7 @@ impl<C: Connector> Shared<C> {
         self.latest.send_modify(|latest| {
             if let Some(latest) = latest {
                 std::mem::swap(latest, &mut outcome);
+                *locked(&self.opened) = Moment::now();
             }
         });
     }

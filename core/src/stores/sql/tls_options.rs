@@ -68,7 +68,7 @@ pub(super) fn take_tls(url: &mut StoreUrl, names: &'static OptionNames) -> Resul
         Authority if ca.is_none() => Verified,
         mode => mode,
     };
-    Ok(Tls { mode, ca, identity, names, is_lenient: true })
+    Ok(Tls { mode, ca, identity, names, is_lenient: true, is_inline: false })
 }
 
 #[cfg(test)]

@@ -35,6 +35,8 @@ pub(crate) struct Tls {
     pub names: &'static OptionNames,
     /// Whether to accept certificates that OpenSSL accepts and rustls does not, if `ca` vouches for them.
     pub is_lenient: bool,
+    /// `ca` and `identity` hold the PEM text itself.
+    pub is_inline: bool,
 }
 
 impl Tls {
@@ -51,7 +53,14 @@ impl Tls {
             false if implied => return Err(Error::config("tls=false contradicts the rest of the URL")),
             false => Mode::Off,
         };
-        Ok(Tls { mode, ca, identity: certificate.zip(key), names: &OWN_OPTIONS, is_lenient: true })
+        Ok(Tls {
+            mode,
+            ca,
+            identity: certificate.zip(key),
+            names: &OWN_OPTIONS,
+            is_lenient: true,
+            is_inline: false,
+        })
     }
 
     pub fn is_on(&self) -> bool {
@@ -60,13 +69,13 @@ impl Tls {
 
     /// The authorities to trust instead of the system's, as PEM.
     pub fn ca_pem(&self) -> Result<Option<String>> {
-        self.ca.as_ref().map(|path| read(self.names.ca, path)).transpose()
+        self.ca.as_ref().map(|path| self.read(self.names.ca, path)).transpose()
     }
 
     /// This client's certificate chain and private key, as PEM.
     pub fn identity_pem(&self) -> Result<Option<(String, String)>> {
         let read_both = |(chain, key): &(String, String)| {
-            Ok((read(self.names.certificate, chain)?, read(self.names.key, key)?))
+            Ok((self.read(self.names.certificate, chain)?, self.read(self.names.key, key)?))
         };
         self.identity.as_ref().map(read_both).transpose()
     }
@@ -93,12 +102,15 @@ impl Tls {
             Mode::IfOffered | Mode::Off => warn("TLS", format!("off; {remedy}")),
         }
     }
-}
 
-fn read(option: &str, path: &str) -> Result<String> {
-    // The path is not echoed: it may be a key that was pasted in its place.
-    std::fs::read_to_string(path)
-        .map_err(|cause| Error::config(format!("cannot read the PEM file that {option} names: {cause}")))
+    fn read(&self, option: &str, path: &str) -> Result<String> {
+        if self.is_inline {
+            return Ok(path.into());
+        }
+        // The path is not echoed: it may be a key that was pasted in its place.
+        std::fs::read_to_string(path)
+            .map_err(|cause| Error::config(format!("cannot read the PEM file that {option} names: {cause}")))
+    }
 }
 
 /// What a store's URL calls its TLS options, for the remedy in an error.

@@ -12,7 +12,7 @@ use super::notices::Subscription;
 use super::records::RowRecords;
 use super::statements::Entry;
 use super::watch::Watched;
-use crate::stores::cas::{Record, RecordKey, Records, WaitingWriter};
+use crate::stores::cas::{Record, RecordKey, WaitingWriter};
 use crate::stores::common::prelude::*;
 use crate::stores::sql::sleep_until_poll;
 

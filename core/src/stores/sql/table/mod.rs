@@ -66,7 +66,7 @@ impl Rows {
         let watch = Watch::new(batches.clone());
         let records =
             RowRecords { connections: connections.clone(), batches: batches.clone(), watch: watch.clone() };
-        let groups = Groups::new(Arc::new(records));
+        let groups = Groups::new(records);
         Rows {
             layout,
             connections,

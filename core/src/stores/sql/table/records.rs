@@ -8,7 +8,7 @@ use super::format::token_of;
 use super::holders::Found;
 use super::statements::Entry;
 use super::watch::Watch;
-use crate::stores::cas::{Record, RecordKey, Records, Stored, Watching};
+use crate::stores::cas::{Backend, Record, RecordKey, Stored, Watching};
 use crate::stores::common::error::not_a_lock;
 use crate::stores::common::prelude::*;
 use crate::stores::sql::sleep_until_poll;
@@ -33,13 +33,17 @@ impl Found {
         let record = self.record().ok_or_else(|| not_a_lock("row", key))?;
         let age = Duration::from_millis(record.ttl_ms)
             .saturating_sub(self.ends_at.remaining().max(Duration::from_millis(1)));
-        Ok(Stored { record: Record::Holder(record), version: self.owner().into(), age })
+        Ok(Stored::new(Record::Holder(record), self.owner().into(), age))
     }
 }
 
 #[async_trait]
-impl Records for RowRecords {
+impl Backend for RowRecords {
     type Version = String;
+
+    fn resends(&self) -> bool {
+        false
+    }
 
     fn timing(&self) -> Timing {
         Timing::default()

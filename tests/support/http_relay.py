@@ -1,4 +1,4 @@
-"""An HTTP relay in front of Azurite, to see requests, hold them up, and answer as only Azure does."""
+"""An HTTP relay in front of a real server, to see requests, hold them up, and refuse them as a cloud does."""
 
 import contextlib
 import http.client
@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Relay(ThreadingHTTPServer):
-    """`intercept(request)` may wait, and may return `(status, error code)` in place of Azurite's answer."""
+    """`intercept(request)` may wait, and may return `(status, error code)` in place of the server's answer."""
 
     request_queue_size = 128
 
@@ -34,7 +34,7 @@ class _Request(BaseHTTPRequestHandler):
         return self.headers["x-ms-lease-action"] or ("create" if creates else self.command)
 
     def forward(self):
-        """Azurite's answer, as the status, the headers and the body."""
+        """The server's answer, as the status, the headers and the body."""
         with contextlib.closing(http.client.HTTPConnection(self.server.target, timeout=60)) as upstream:
             upstream.request(self.command, self.path, self.body or None, dict(self.headers))
             answer = upstream.getresponse()
@@ -55,7 +55,7 @@ class _Request(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
-    do_HEAD = do_PUT = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
