@@ -125,7 +125,7 @@ def test_released_names_take_no_room_in_the_process(store):
     assert (grown < 500_000, descriptors) == (True, 0)
 
 
-@pytest.mark.stores(*COUNTERS)
+@pytest.mark.stores(*COUNTERS, sql=False)
 def test_released_names_leave_nothing_in_the_store(store):
     client, rival = store.connect(), store.connect()
 

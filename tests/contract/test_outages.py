@@ -44,7 +44,9 @@ def test_store_that_fails_during_a_wait_is_an_error_when_the_timeout_ends(store,
         route = store.proxied()
         lock = route.connected(connect_timeout=60).lock(name, timeout=3)
         waiters = [Background(lock.acquire) for _ in range(3)]
-        time.sleep(0.5)
+        # This one queues behind them, so their first attempt, which gets all of connect_timeout, is over.
+        time.sleep(0.3)
+        assert lock.try_acquire() is None
         getattr(route.proxy, outage)()
         for waiter in waiters:
             with pytest.raises(crosslock.StoreError):

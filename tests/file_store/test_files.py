@@ -184,12 +184,14 @@ def test_timed_out_waits_leave_no_thread_and_no_descriptor(folder):
     program = """
         import os
         from crosslock import LockTimeout, lock
-        def wait():
+        def wait(timeout):
             try:
-                lock("job", timeout=0.02).acquire()
+                lock("job", timeout=timeout).acquire()
             except LockTimeout:
                 return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
-        counts = [wait() for _ in range(20)]
+        # The thread that keeps the lines starts with the first wait that is long enough to join one.
+        wait(1)
+        counts = [wait(0.02) for _ in range(20)]
         assert counts[0] and set(counts) == {counts[0]}, counts
     """
     with open(folder / "job.lock", "w") as file:

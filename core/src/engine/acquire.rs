@@ -55,7 +55,8 @@ pub(crate) async fn acquire(
 
     let mut guard = ReleaseOnDrop::new(Attempt::new(engine.clone(), waiter, name, &request));
     let (attempt, deadline, mut waiting) = (guard.get(), wait.deadline, None);
-    if matches!(approach, Approach::JoinLine) && request.will_wait {
+    // Readers who kept lining up behind each other would never overlap. A waiting writer keeps them out by itself.
+    if matches!(approach, Approach::JoinLine) && request.will_wait && !request.is_shared {
         Box::pin(waiting.insert(Waiting::new(&engine, &request, deadline, true)).follow_line(attempt)).await;
     }
     let sent = loop {

@@ -172,7 +172,8 @@ impl Claim for SqlClaim {
         let mut limit = limit.saturating_sub(waiting.round_trip * ROUND_TRIPS_TO_SPARE);
         let is_pooled = self.store.server.dialect.is_pooled();
         if is_pooled {
-            limit = limit.min(waiting.began.get_or_insert_with(Moment::now).elapsed() / POOLED_POLLING);
+            // In a full pool the waiters' turns add up, and all must be over before the last polls.
+            limit = limit.min(waiting.began.get_or_insert_with(Moment::now).elapsed()) / POOLED_POLLING;
             limit = if limit < SHORTEST_POOLED_WAIT { Duration::ZERO } else { limit };
         }
         if waiting.queued.is_none() && !limit.is_zero() && waiting.paused_until.is_none_or(Moment::has_passed)
