@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names, **fields): the stores that a test runs on")
+    config.addinivalue_line("markers", "slow_except(*names): the only stores on which `make test` runs it")
 
 
 def pytest_generate_tests(metafunc):
@@ -38,8 +39,15 @@ def pytest_generate_tests(metafunc):
             if kind in named and all(getattr(kind, key) == so for key, so in mark.kwargs.items())
         ]
     assert kinds, f"no store fits the marks of {metafunc.definition.nodeid}"
-    cases = [pytest.param(kind, id=kind.name, marks=[pytest.mark.slow] * kind.is_slow) for kind in kinds]
-    metafunc.parametrize("kind", cases)
+    slow = {kind.name: [pytest.mark.slow] * is_slow(metafunc.definition, kind) for kind in kinds}
+    metafunc.parametrize("kind", [pytest.param(kind, id=kind.name, marks=slow[kind.name]) for kind in kinds])
+
+
+def is_slow(test, kind):
+    if quick := test.get_closest_marker("slow_except"):
+        return kind.name not in quick.args
+    is_named = any(mark.args for mark in test.iter_markers("stores"))
+    return kind.is_slow or (kind.is_variant and test.path.parent.name == "contract" and not is_named)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -7,7 +7,11 @@ import pytest
 from support.command import Command
 
 SAYS = {
-    "kubernetes": ["Kubernetes v1.", "namespace crosslock", "may get, list, watch, create, update and delete"],
+    "kubernetes": [
+        "Kubernetes v1.",
+        "namespace crosslock",
+        "may get, list, watch, create, update and delete",
+    ],
     "s3": ["conditional writes and deletes are honoured", "may read, write, delete and list"],
     "etcd": ["etcd 3.", "members", "may read and write"],
     "mongodb": ["MongoDB ", "crosslock.distributed_locks", "fewer than 3 members"],

@@ -5,7 +5,6 @@ from azure.core.exceptions import ResourceNotFoundError
 from azure.storage.blob import ContainerClient
 
 from support import unique, urls
-
 from support.http_relay import Relay
 
 

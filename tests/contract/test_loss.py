@@ -101,6 +101,10 @@ def test_lapsed_hold_is_not_brought_back_and_the_next_one_is_renewed(store, name
     wait_until(lambda: rival.holder(name) is None)
     # Now the renewals that were held up arrive.
     route.proxy.unfreeze()
+    if store.renews_late:
+        # The release comes right behind them, and far sooner than another ttl and its lateness.
+        time.sleep(0.5)
+        wait_until(lambda: rival.holder(name) is None, timeout=held.ttl)
     for _ in range(10):
         assert rival.holder(name) is None
         time.sleep(0.05)

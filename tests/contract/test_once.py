@@ -112,7 +112,8 @@ def test_work_whose_lock_is_lost_is_marked_and_says_so(store, name):
     assert not runs(client, name)
 
 
-@pytest.mark.stores(*COUNTERS)
+# On S3 a mark's key shows no prefix, so tests/s3_store has that case.
+@pytest.mark.stores(*(name for name in COUNTERS if name != "s3"))
 def test_marks_that_have_run_out_are_swept_away_in_passing(store, name):
     client = store.connect()
     assert runs(client, name + "-stays")

@@ -30,7 +30,9 @@ def connect(cluster):
     with contextlib.ExitStack() as cleanup:
 
         def connect(kubeconfig=cluster.kubeconfig, namespace=""):
-            return cleanup.enter_context(crosslock.connect(f"kubernetes://{namespace}?kubeconfig={kubeconfig}"))
+            return cleanup.enter_context(
+                crosslock.connect(f"kubernetes://{namespace}?kubeconfig={kubeconfig}")
+            )
 
         yield connect
 
@@ -119,7 +121,9 @@ def test_hold_outlives_its_service_account_token(cluster, connect, name, tmp_pat
 
 def test_client_certificate_logs_in(cluster, connect, name):
     certificate, key = cluster.client_certificate()
-    assert_free(connect(cluster.write_kubeconfig("tls", {"client-certificate": certificate, "client-key": key})), name)
+    assert_free(
+        connect(cluster.write_kubeconfig("tls", {"client-certificate": certificate, "client-key": key})), name
+    )
 
 
 def test_missing_namespace_is_named(cluster, connect):

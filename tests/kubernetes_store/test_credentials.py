@@ -34,7 +34,11 @@ def write(store, tmp_path, authority):
     """Writes a kubeconfig with relative paths, and gives a store that has only that to go by."""
 
     def write(user, current="ours", **cluster):
-        cluster = {"server": f"https://{urls.address(store.base_url)}", "certificate-authority": "ca.crt", **cluster}
+        cluster = {
+            "server": f"https://{urls.address(store.base_url)}",
+            "certificate-authority": "ca.crt",
+            **cluster,
+        }
         contexts = {"ours": "crosslock", "other": "kube-system"}
         config = {
             "current-context": current,
@@ -84,22 +88,32 @@ def test_login_command_is_run_again_only_when_its_token_is_rejected(write, token
     answers = [json.dumps({"kind": "ExecCredential", "status": {"token": each}}) for each in ("stale", token)]
     script = f'echo >>"$RUNS"; [ $(wc -l <"$RUNS") = 1 ] && echo {shlex.quote(answers[0])} || echo "$0"'
     runs = tmp_path / "runs"
-    login = {"command": "sh", "args": ["-c", script, answers[1]], "env": [{"name": "RUNS", "value": str(runs)}]}
+    login = {
+        "command": "sh",
+        "args": ["-c", script, answers[1]],
+        "env": [{"name": "RUNS", "value": str(runs)}],
+    }
     client = write({"exec": login}).connect()
     for _ in range(3):
         assert_free(client, name)
     assert runs.read_text() == "\n\n"
-    assert "no such user" in refusal(write({"exec": {"command": "sh", "args": ["-c", "echo no such user >&2; false"]}}).connect())
+    assert "no such user" in refusal(
+        write({"exec": {"command": "sh", "args": ["-c", "echo no such user >&2; false"]}}).connect()
+    )
 
 
 def test_server_must_have_a_trusted_certificate(write, token, name):
-    assert "certificate-authority" in refusal(write({"token": token}, **{"certificate-authority": ""}).connect())
+    assert "certificate-authority" in refusal(
+        write({"token": token}, **{"certificate-authority": ""}).connect()
+    )
     unchecked = {"certificate-authority": "", "insecure-skip-tls-verify": True}
     assert_free(write({"token": token}, **unchecked).connect(), name)
 
 
 def test_impersonation_is_refused_and_not_ignored(write, token):
-    assert "as is not supported" in refusal(write({"token": token, "as": "someone"}).connect(), crosslock.ConfigError)
+    assert "as is not supported" in refusal(
+        write({"token": token, "as": "someone"}).connect(), crosslock.ConfigError
+    )
 
 
 def test_kubeconfig_is_found_as_kubectl_finds_it(command, write, token, tmp_path, name):
@@ -124,6 +138,8 @@ def test_pod_needs_no_settings(store, command, token, authority, tmp_path, name)
     command.env |= {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}
     account = "/var/run/secrets/kubernetes.io/serviceaccount"
     script = f"mount -t tmpfs none /var/run; mkdir -p {account}; cp token namespace {authority} {account}"
-    pod = command.spawn("unshare", "--map-root-user", "--mount", "sh", "-ec", f"{script}; crosslock run {name} -- true")
+    pod = command.spawn(
+        "unshare", "--map-root-user", "--mount", "sh", "-ec", f"{script}; crosslock run {name} -- true"
+    )
     done = command.finish(pod)
     assert done.returncode == 0, done.stderr

@@ -65,7 +65,9 @@ def test_other_document_is_left_alone(connect, collection):
 
 
 def test_listing_goes_past_one_page(connect, collection):
-    collection.insert_many({"_id": f"job-{n}", "lockId": "a", "expiresAt": in_seconds(60)} for n in range(2001))
+    collection.insert_many(
+        {"_id": f"job-{n}", "lockId": "a", "expiresAt": in_seconds(60)} for n in range(2001)
+    )
     assert len(connect().holders()) == 2001
 
 

@@ -14,7 +14,9 @@ from . import release
 # The first test to run waits for the release to compile.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 on_shared_stores = pytest.mark.stores(shared=True, rows=False, announces_nodes=False, is_released=True)
-with_leases = pytest.mark.stores(shared=True, leases=True, rows=False, announces_nodes=False, is_released=True)
+with_leases = pytest.mark.stores(
+    shared=True, leases=True, rows=False, announces_nodes=False, is_released=True
+)
 
 # One that is kept as it is, one that is escaped, and one that is hashed.
 NAMES = ["invoice:42", "Zoë's 100% ../🔒.", "ß" * 400]

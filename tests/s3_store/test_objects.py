@@ -45,11 +45,13 @@ def test_other_object_is_left_alone(bucket, folder, connect):
     assert (client.holders(), bucket.request("GET", f"{folder}/report.csv").body) == ([], b"precious")
 
 
-def test_client_that_takes_over_sweeps_what_other_dead_holders_left(bucket, folder, connect):
+def test_client_that_takes_over_sweeps_old_locks_and_marks(bucket, folder, connect):
     client = connect()
     client.leases("alive", 600).acquire("kept")
     for name in ("left", "a/b", "taken over"):
         client.leases("dead", 1).acquire(name)
+    assert client.once("done", 1)(lambda: True)()
+    assert len(bucket.list(folder)) == 5
     time.sleep(3)
     assert_freed(connect(), "taken over")
     wait_until(lambda: bucket.list(folder) == [f"{folder}/kept"])
@@ -92,7 +94,9 @@ def test_server_that_refuses_conditions_is_told_what_it_lacks(relay, connect, he
 def test_server_that_ignores_conditions_is_refused_and_keeps_nothing(store):
     skip_if_left_out("minio")
     with servers.MinIO() as minio:
-        with pytest.raises(crosslock.StoreError, match="If-Match on a delete.*missing object.*=conditions") as no:
+        with pytest.raises(
+            crosslock.StoreError, match="If-Match on a delete.*missing object.*=conditions"
+        ) as no:
             store.at(minio.url).connect().lock("job").acquire()
         assert (no.value.retryable, minio.bucket.list()) == (False, [])
         assert_free(store.at(minio.url).connect(allow_unsafe="conditions"), "job")

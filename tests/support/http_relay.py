@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Relay(ThreadingHTTPServer):
-    """`intercept(request)` may wait, and may return `(status, error code)` in place of the server's answer."""
+    """`intercept(request)` may wait, and may return `(status, error code)` as the answer."""
 
     request_queue_size = 128
 

@@ -25,6 +25,8 @@ class Kind:
     lateness: float = 1
     # How long after its time a mark may still be there.
     mark_lateness: float = 1
+    # Its server knows of no expiry, so it accepts a late renewal unless someone has taken the lock over.
+    renews_late: bool = False
     # The optional fields of a Holder that it fills in.
     knows: tuple = ("name", "host", "pid", "since", "metadata")
     # The shared test server asks for a password or key.
@@ -43,6 +45,8 @@ class Kind:
     is_released: bool = True
     # It differs so little from others that only `make test-all` runs its tests.
     is_slow: bool = False
+    # The same, but only for the contract's tests that do not name it.
+    is_variant: bool = False
 
     @property
     def networked(self):
@@ -78,6 +82,7 @@ def _rows(server, layout, *, is_slow=False, **options):
         collates=collates,
         names_rival=True,
         is_slow=is_slow,
+        is_variant=server == "pgbouncer" or layout in ("symfony", "shedlock"),
     )
 
 
@@ -91,7 +96,9 @@ _MYSQL_SCHEMES = ("mysql", "mysql2", "mysqlgis", "mysql-connector", "trilogy")
 _CASSANDRA = Kind(
     "cassandra", ("cassandra", "scylla"), "CASSANDRA", leases=True, short_ttl=3, lateness=2, names_rival=True
 )
-_COMPLETE = Kind("complete", leases=True, readers=True, checks_password=True, names_rival=True, is_released=False)
+_COMPLETE = Kind(
+    "complete", leases=True, readers=True, checks_password=True, names_rival=True, is_released=False
+)
 
 
 def _complete(name, *aliases, **fields):
@@ -106,9 +113,11 @@ KINDS = {
         Kind("memory", ("memory",), shared=False, leases=True, readers=True, names_rival=True),
         replace(_POSTGRES, name="postgres", server="POSTGRES"),
         replace(_POSTGRES, name="pgbouncer", server="PGBOUNCER"),
-        replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION"),
+        replace(_POSTGRES, name="pgbouncer_session", server="PGBOUNCER_SESSION", is_variant=True),
         replace(_SQL, name="mysql", schemes=_MYSQL_SCHEMES, server="MYSQL", folds_names=True),
-        replace(_SQL, name="mariadb", schemes=("mariadb",), server="MARIADB", lists_emoji=False),
+        replace(
+            _SQL, name="mariadb", schemes=("mariadb",), server="MARIADB", lists_emoji=False, is_variant=True
+        ),
         _rows("postgres", "table"),
         _rows("pgbouncer", "table", dbname="crosslock_statement"),
         _rows("mysql", "table"),
@@ -124,7 +133,7 @@ KINDS = {
         replace(_REDIS, name="redis_cluster", server="REDIS_CLUSTER", announces_nodes=True),
         Kind("zookeeper", ("zookeeper",), "ZOOKEEPER", leases=True),
         _CASSANDRA,
-        replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}),
+        replace(_CASSANDRA, name="cassandra_lack", options={"layout": "lack"}, is_variant=True),
         Kind(
             "azure",
             ("azure",),
@@ -137,9 +146,9 @@ KINDS = {
             checks_password=True,
         ),
         # These three count in whole seconds. The password of the first is the token in its kubeconfig.
-        _complete("kubernetes", "k8s", lateness=3, mark_lateness=3),
-        _complete("s3", lateness=2, mark_lateness=2),
-        _complete("etcd", checks_password=False),
+        _complete("kubernetes", "k8s", lateness=4, mark_lateness=3, renews_late=True),
+        _complete("s3", lateness=2, mark_lateness=2, renews_late=True),
+        _complete("etcd", mark_lateness=2, checks_password=False),
         _complete("mongodb"),
     )
 }

@@ -129,7 +129,7 @@ impl<B: Backend> CasClaim<B> {
     }
 
     /// The version of the record if it is this claim's, for a write that follows at once.
-    async fn version_to_change(&mut self) -> Result<Option<B::Version>> {
+    async fn version_to_change(&mut self, must_be_live: bool) -> Result<Option<B::Version>> {
         let owner = match &self.known {
             Known::Ours(version) => {
                 let version = version.clone();
@@ -142,7 +142,8 @@ impl<B: Backend> CasClaim<B> {
         };
         let Some(stored) = self.store.backend.get(&self.key).await? else { return Ok(None) };
         if owner.is_none() {
-            return Ok(self.is_ours(&stored.record).then_some(stored.version));
+            let is_wanted = !must_be_live || !stored.has_run_out(&self.store.backend.timing());
+            return Ok((is_wanted && self.is_ours(&stored.record)).then_some(stored.version));
         }
         let lease = stored.live_holder(&self.store.backend.timing()).filter(|lease| lease.owner == owner);
         let Some(mut lease) = lease.cloned() else { return Ok(None) };
@@ -218,7 +219,7 @@ impl<B: Backend> Claim for CasClaim<B> {
 
     async fn renew(&mut self) -> Result<Option<Moment>> {
         // A write of ours whose reply was lost changes the version too, so a refused one proves no loss.
-        while let Some(version) = self.version_to_change().await? {
+        while let Some(version) = self.version_to_change(true).await? {
             let (sent, record) = (Moment::now(), Record::Holder(self.record.clone()));
             // A lease may be renewed for another `ttl` than it was taken for.
             let written = match self.record.owner {
@@ -237,7 +238,7 @@ impl<B: Backend> Claim for CasClaim<B> {
         if let Some(writer) = &mut self.behind_readers {
             Box::pin(writer.give_up()).await?;
         }
-        while let Some(version) = self.version_to_change().await? {
+        while let Some(version) = self.version_to_change(false).await? {
             let before = std::mem::replace(&mut self.may_have_freed, true);
             if self.store.backend.delete(&self.key, version).await? {
                 break;

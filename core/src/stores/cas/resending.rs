@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
 use super::{Backend, Record, RecordKey, Stored};
+use crate::base::within_running;
 use crate::stores::common::prelude::*;
 
 const FIRST_GAP: Duration = Duration::from_secs(1);
@@ -112,7 +113,7 @@ impl<B: Backend> Resending<B> {
         loop {
             let unanswered = Unanswered { backend: &self.backend, sent: Moment::now() };
             copies.push(send());
-            if let Some(Some(answer)) = within(unanswered.sent + gap, copies.next()).await {
+            if let (Some(Some(answer)), _) = within_running(unanswered.sent + gap, copies.next()).await {
                 std::mem::forget(unanswered);
                 return answer;
             }

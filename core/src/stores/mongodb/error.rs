@@ -16,10 +16,10 @@ const TLS_OPTIONS: OptionNames = OptionNames {
 };
 
 const UNAUTHORIZED: [i32; 2] = [13, 8000];
-/// The network, a change of primary, a shutdown, a time limit, a write conflict, or throttling.
+/// The network, a change of primary, a shutdown, a time limit, a race between writes, or throttling.
 const PASSING: &[i32] = &[
-    6, 7, 24, 50, 63, 64, 89, 91, 112, 133, 134, 148, 189, 202, 262, 317, 365, 384, 462, 9001, 10107, 11600,
-    11601, 11602, 13388, 13435, 13436, 16500,
+    6, 7, 24, 50, 63, 64, 89, 91, 112, 133, 134, 148, 189, 202, 262, 317, 365, 384, 462, 9001, 10107, 11000,
+    11600, 11601, 11602, 13388, 13435, 13436, 16500,
 ];
 /// What look-alikes of MongoDB, and versions before 4.4, say to an update pipeline or `$$NOW`.
 const MISSING_FEATURE: &[i32] = &[115, 168, 238, 303, 17276];

@@ -36,6 +36,14 @@ pub(super) fn write(key: &RecordKey, record: &Record) -> (Document, Document) {
     (fields, version)
 }
 
+/// An update that changes no document that exists. A refused insert would do too, but its message cuts a long name
+/// within a character, and the driver cannot read that.
+pub(super) fn creation(key: &RecordKey, fields: Document) -> Document {
+    let is_new = doc! { "$eq": [{ "$size": { "$objectToArray": "$$ROOT" } }, 1] };
+    let document = doc! { "$cond": [is_new, { "$mergeObjects": ["$$ROOT", fields] }, "$$ROOT"] };
+    doc! { "q": { "_id": id_of(key) }, "u": [{ "$replaceWith": document }], "upsert": true }
+}
+
 /// What a read asks for.
 pub(super) fn fields() -> Document {
     doc! { RECORD: 1, "lockId": 1, "expiresAt": 1, "now": "$$NOW" }

@@ -15,7 +15,6 @@ use crate::store::report_progress;
 use crate::stores::common::error::unreadable;
 use crate::stores::common::prelude::*;
 
-const DUPLICATE_KEY: i32 = 11000;
 const PAGE: i32 = 1000;
 
 pub(super) fn configure(url: &mut StoreUrl, settings: &mut Settings) -> Result<Opener> {
@@ -48,11 +47,15 @@ impl MongoDb {
         command.insert("writeConcern", doc! { "w": "majority", "wtimeout": self.options.limit_ms() });
         let answer = self.database.run(command).await?;
         let refusal = answer.get_array("writeErrors").ok().and_then(|errors| errors.first()?.as_document());
-        match refusal.or(answer.get_document("writeConcernError").ok()) {
-            Some(failure) if failure.get_i32("code").ok() == Some(DUPLICATE_KEY) => Ok(false),
-            Some(failure) => Err(error::of_write(failure)),
-            None => Ok(answer.get_i32("n").map_err(unreadable)? > 0),
+        if let Some(failure) = refusal.or(answer.get_document("writeConcernError").ok()) {
+            return Err(error::of_write(failure));
         }
+        let changed = answer.get_i32("nModified").or_else(|_| answer.get_i32("n")).map_err(unreadable)?;
+        Ok(changed > 0 || answer.contains_key("upserted"))
+    }
+
+    async fn update(&self, statement: Document) -> Result<bool> {
+        self.write(doc! { "update": &self.options.collection, "updates": [statement] }).await
     }
 }
 
@@ -79,12 +82,22 @@ impl Backend for MongoDb {
         if_version: Option<Document>,
     ) -> Result<Option<Document>> {
         let (fields, version) = format::write(key, &record);
-        // No document matches the new version, so an upsert on it can only insert.
-        let update = doc! { "upsert": if_version.is_none(), "q": if_version.unwrap_or(version.clone()), "u": [{ "$set": fields }] };
-        Ok(self
-            .write(doc! { "update": &self.options.collection, "updates": [update] })
-            .await?
-            .then_some(version))
+        let statement = match if_version {
+            Some(version) => doc! { "q": version, "u": [{ "$set": fields }] },
+            None => format::creation(key, fields),
+        };
+        Ok(self.update(statement).await?.then_some(version))
+    }
+
+    /// One that arrives late does not bring the lock back.
+    async fn renew(
+        &self,
+        key: &RecordKey,
+        record: Record,
+        mut version: Document,
+    ) -> Result<Option<Document>> {
+        version.insert("$expr", doc! { "$gt": ["$expiresAt", "$$NOW"] });
+        self.put(key, record, Some(version)).await
     }
 
     async fn delete(&self, _key: &RecordKey, if_version: Document) -> Result<bool> {
