@@ -40,6 +40,7 @@ def line_up(store, name, count):
 
 
 @pytest.mark.stores(*ORDERED)
+@pytest.mark.slow_except("file", "postgres", "pgbouncer", "mysql", "postgres_table", "redis", "zookeeper")
 def test_no_client_in_a_crowd_starves(store, name):
     clients, served, inside = [store.connected() for _ in range(8)], [], threading.Lock()
     start = threading.Barrier(len(clients))

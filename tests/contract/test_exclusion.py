@@ -88,6 +88,7 @@ def test_client_at_max_held_is_refused_and_keeps_what_it_has(store, name):
 
 
 @pytest.mark.stores(shared=True)
+@pytest.mark.slow_except("file", "postgres", "mysql", "postgres_table", "redis", "zookeeper", "mongodb")
 def test_three_languages_lose_no_update_while_holders_are_killed(store, name, tmp_path):
     ledger = tmp_path / "ledger"
     ledger.touch()

@@ -48,6 +48,7 @@ def test_awkward_names_are_distinct_locks(store):
 
 
 @pytest.mark.stores(collates=False)
+@pytest.mark.slow_except("file", "memory", "redis", "zookeeper", "azure", "s3")
 def test_awkward_names_are_distinct_locks_with_nothing_in_front(store):
     client, rival = store.connect(lock_prefix=None), store.connect(lock_prefix=None)
     # These names cannot be made unique, so test runs that share a server take turns.

@@ -55,6 +55,7 @@ def test_lock_all_in_opposite_orders_does_not_deadlock(store):
 
 
 @pytest.mark.stores("postgres", "zookeeper", "file")
+@pytest.mark.slow_except("file")
 def test_eight_processes_make_two_thousand_transfers_and_the_total_is_unchanged(store, tmp_path):
     program = """
         import pathlib, random, sys, time

@@ -94,10 +94,12 @@ def test_waiters_of_both_kinds_are_served_in_order(etcd, connect, etcdctl, name)
     wait_for_keys(etcd, name, 0)
 
 
-def test_force_release_breaks_the_lock_of_etcdctl(connect, etcdctl, name):
-    etcdctl(f"/crosslock/{name}").grant.result()
+def test_force_release_breaks_one_lock_of_another_program_and_spares_its_others(etcd, connect, etcdctl, name):
+    lease = etcdctl(f"/crosslock/{name}").grant.result().strip().rpartition("/")[2]
+    etcd.etcdctl("put", f"--lease={lease}", f"/crosslock/{name}-other/{lease}", "")
     assert connect().force_release(name)
     assert_freed(connect(), name)
+    assert_taken(connect(), f"{name}-other")
 
 
 def test_holder_is_a_key_on_a_lease_that_goes_with_it(etcd, connect, name):

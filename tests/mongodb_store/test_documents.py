@@ -41,7 +41,11 @@ def test_lock_mark_and_counter_have_their_frozen_form(connect, collection):
     assert (set(counter), json.loads(counter["crosslock"])["fence"]) == ({"_id", "crosslock"}, token)
     assert (set(mark), json.loads(mark["crosslock"])["mark"]) == ({"_id", "crosslock", "expiresAt"}, "$job")
     assert collection.count_documents({}) == 2
-    assert wait_until(lambda: collection.index_information().get("expiresAt_1"))["expireAfterSeconds"] == 0
+    index = wait_until(lambda: collection.index_information().get("crosslock_expiry"))
+    assert (index["expireAfterSeconds"], index["partialFilterExpression"]) == (
+        0,
+        {"crosslock": {"$exists": True}},
+    )
 
 
 def test_document_with_the_fields_of_dotnet_is_a_holder_until_it_expires(connect, collection):
@@ -72,10 +76,10 @@ def test_listing_goes_past_one_page(connect, collection):
 
 
 def test_collection_is_not_created_where_that_is_forbidden(connect, collection):
-    with pytest.raises(crosslock.StoreError, match="createIndex"):
+    with pytest.raises(crosslock.StoreError, match="createCollection"):
         connect(create="false").lock("job").acquire()
     assert collection.name not in collection.database.list_collection_names()
-    collection.create_index("expiresAt", expireAfterSeconds=0)
+    collection.database.create_collection(collection.name)
     assert_free(connect(create="false"), "job")
 
 

@@ -41,6 +41,12 @@ def test_from_the_environment(run, bucket):
     assert_works(run("", AWS_ENDPOINT_URL_S3=bucket.endpoint, **keys(bucket)))
 
 
+def test_no_proxy_is_used_without_tls(run, store, bucket):
+    with Relay(urls.address(store.base_url)) as proxy:
+        assert_works(run(HTTP_PROXY=f"http://127.0.0.1:{proxy.server_port}", **keys(bucket)))
+    assert proxy.seen == []
+
+
 def test_from_a_profile_that_the_url_prefers_to_the_environment(run, bucket, tmp_path):
     lines = [f"{variable.lower()} = {value}" for variable, value in keys(bucket).items()]
     (tmp_path / ".aws/credentials").write_text("\n".join(["[locks]", *lines]))

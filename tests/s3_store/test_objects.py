@@ -1,6 +1,7 @@
 """What is in the bucket, what it takes to put it there, and which servers are refused."""
 
 import collections
+import email.utils
 import hashlib
 import json
 import time
@@ -64,7 +65,7 @@ def test_each_step_takes_the_requests_that_the_documentation_counts(relay, conne
 
     client = connect(relay.store)
     assert_free(client, "first")
-    assert requests() == {"PUT": 4 + 1, "DELETE": 3 + 1}
+    assert requests() == {"GET": 1, "PUT": 4 + 1, "DELETE": 3 + 1}
     with client.lock("job") as held:
         assert requests() == {"PUT": 1}
         held.fencing_token()
@@ -82,6 +83,19 @@ def test_loss_is_reported_where_deleting_nothing_succeeds(bucket, folder, relay,
     connect().force_release("job")
     with pytest.raises(crosslock.LockLost):
         held.release()
+
+
+def test_proxy_whose_clock_is_ahead_is_refused(relay, connect, monkeypatch):
+    forward = relay.RequestHandlerClass.forward
+
+    def date_later(request):
+        status, headers, body = forward(request)
+        later = email.utils.formatdate(time.time() + 30, usegmt=True)
+        return status, [(name, later if name.lower() == "date" else value) for name, value in headers], body
+
+    monkeypatch.setattr(relay.RequestHandlerClass, "forward", date_later)
+    with pytest.raises(crosslock.StoreError, match="run out early"):
+        connect(relay.store).lock("job").acquire()
 
 
 @pytest.mark.parametrize("header", ["if-match", "if-none-match"])

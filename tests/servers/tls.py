@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 from .host import run
@@ -32,6 +33,9 @@ def issue(folder: Path) -> None:
     (folder / "openssl.cnf").write_text(_CONFIG)
     request = "openssl req -config openssl.cnf -x509 -days 365 -nodes"
     request += " -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    # The fault runs, which install it, set their clients' clocks back.
+    if shutil.which("faketime"):
+        request = f"faketime -f -1h {request}"
     authority = f"-extensions authority -subj /CN=crosslock-test-ca -keyout ca.key -out {CA}"
     server = f"-extensions server -subj /CN=localhost -keyout {KEY} -out {CERTIFICATE}"
     run(f"{request} {authority}".split(), cwd=folder)

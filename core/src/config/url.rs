@@ -55,7 +55,7 @@ pub(crate) struct StoreUrl {
     /// Text to blank out of drivers' messages, besides the password.
     pub secrets: Vec<String>,
     pub options: BTreeMap<String, String>,
-    /// `host` is the one option that may be repeated. These are its values before the last.
+    /// The option `host` may be repeated. These are its values before the last.
     pub earlier_hosts: Vec<String>,
     /// For the label: the server's address, where the host names something else.
     pub endpoint: Option<String>,
@@ -136,6 +136,8 @@ impl StoreUrl {
             let (option, value) = (decode("options", option)?, decode("options", value)?);
             match self.options.insert(option.clone(), value.clone()).filter(|earlier| *earlier != value) {
                 Some(earlier) if option == "host" => self.earlier_hosts.push(earlier),
+                // MongoDB's URLs repeat it, and it is ignored.
+                Some(_) if option == "readPreferenceTags" => {}
                 Some(_) => {
                     return Err(Error::config(format!(
                         "option {option:?} is given twice, with different values"

@@ -36,6 +36,9 @@ pub struct HolderRecord {
     /// Where one record stands for all who share a lock, these are they, and `ttl_ms` is the longest time left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) shares: Vec<Share>,
+    /// On the stores that compare and swap, it tells a renewal from a late copy of the first write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) renewed: bool,
     /// It stays the last field: see [`SHARED_END`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) shared: bool,
@@ -65,6 +68,7 @@ impl HolderRecord {
             metadata: request.metadata.as_deref().map(String::from),
             owner: request.owner.clone(),
             shares: Vec::new(),
+            renewed: false,
             shared: request.is_shared,
         }
     }

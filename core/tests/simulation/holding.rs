@@ -218,3 +218,24 @@ fn closing_waits_two_seconds_for_a_silent_store_and_not_at_all_for_one_that_refu
         });
     }
 }
+
+#[test]
+fn a_late_copy_of_an_attempt_hides_no_loss_and_leaves_no_lock() {
+    // Its answer comes at once or never, and the holder releases before it, just after it or never.
+    for (back, releases_at) in [(1, Some(1500)), (60_000, Some(2600)), (60_000, None)] {
+        simulate(async || {
+            let server = Server::shared();
+            let (client, network) = Network::connect(&server, &[("ttl", "10"), ("resends", "true")]);
+            network.script().next.push_back(Fate::Delayed(2500, back));
+            let held = taking(1000..=1010, client.lock("a")).await.unwrap();
+            locked(&server).drop_lock("a");
+            match releases_at {
+                Some(time) => sleep(ms(time - 1000)).await,
+                None => assert!(taking(1500..=3100, held.wait_lost()).await),
+            }
+            assert!(matches!(held.release().await, Err(Error::Lost { .. })));
+            sleep(ms(1100)).await;
+            assert_eq!(locked(&server).live_locks(), 0);
+        });
+    }
+}

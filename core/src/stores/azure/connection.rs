@@ -15,7 +15,7 @@ use super::error::unanswered;
 use super::options::Account;
 use crate::store::report_progress;
 use crate::stores::common::hedging::Hedging;
-use crate::stores::common::http::new_client;
+use crate::stores::common::http::client_builder;
 use crate::stores::common::prelude::*;
 
 const HEDGING: Hedging = Hedging::new(Duration::from_secs(1), Duration::MAX);
@@ -47,7 +47,9 @@ impl Transport {
         if let Some(pool) = &*pool {
             return Ok(pool.clone());
         }
-        Ok(pool.insert(Arc::new(new_client(self.tls.as_deref())?)).clone())
+        Ok(pool
+            .insert(Arc::new(client_builder(self.tls.as_deref()).build().map_err(Error::refused)?))
+            .clone())
     }
 
     /// Drops the connections of `pool`, unless it has been replaced already.

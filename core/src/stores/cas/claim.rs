@@ -34,6 +34,7 @@ pub(super) struct CasClaim<B: Backend> {
     key: RecordKey,
     record: HolderRecord,
     known: Known<B::Version>,
+    granted: Option<B::Version>,
     /// Writes that would take the lock, and whose callers stopped waiting for them.
     unanswered: Vec<BoxFuture<'static, Result<Option<B::Version>>>>,
     /// A delete went unanswered, so a missing record may be this claim's doing.
@@ -60,6 +61,7 @@ impl<B: Backend> CasClaim<B> {
             key,
             record,
             known,
+            granted: None,
             unanswered: Vec::new(),
             may_have_freed: false,
             will_wait: false,
@@ -120,12 +122,19 @@ impl<B: Backend> CasClaim<B> {
         self.unanswered.push(put.boxed());
         let answer = (&mut self.unanswered[place]).await;
         self.unanswered.truncate(place);
-        Ok(self.wrote(answer?, sent))
+        self.granted = answer?;
+        Ok(self.wrote(self.granted.clone(), sent))
     }
 
     fn wrote(&mut self, version: Option<B::Version>, sent: Moment) -> Option<Moment> {
         self.known = Known::Ours(version?);
         Some(sent)
+    }
+
+    /// Whether this claim's record was created again, by a late copy of its attempt. The grant was lost before that.
+    fn is_late_copy(&self, stored: &Stored<B::Version>) -> bool {
+        self.granted.as_ref().is_some_and(|granted| *granted != stored.version)
+            && matches!(&stored.record, Record::Holder(holder) if !holder.renewed)
     }
 
     /// The version of the record if it is this claim's, for a write that follows at once.
@@ -141,7 +150,10 @@ impl<B: Backend> CasClaim<B> {
             Known::Nothing | Known::Theirs(..) => return Ok(None),
         };
         let Some(stored) = self.store.backend.get(&self.key).await? else { return Ok(None) };
-        if owner.is_none() {
+        if self.is_ours(&stored.record) && self.is_late_copy(&stored) {
+            self.store.backend.delete(&self.key, stored.version).await?;
+            return Ok(None);
+        } else if owner.is_none() {
             let is_wanted = !must_be_live || !stored.has_run_out(&self.store.backend.timing());
             return Ok((is_wanted && self.is_ours(&stored.record)).then_some(stored.version));
         }
@@ -220,7 +232,8 @@ impl<B: Backend> Claim for CasClaim<B> {
     async fn renew(&mut self) -> Result<Option<Moment>> {
         // A write of ours whose reply was lost changes the version too, so a refused one proves no loss.
         while let Some(version) = self.version_to_change(true).await? {
-            let (sent, record) = (Moment::now(), Record::Holder(self.record.clone()));
+            let (sent, record) =
+                (Moment::now(), Record::Holder(HolderRecord { renewed: true, ..self.record.clone() }));
             // A lease may be renewed for another `ttl` than it was taken for.
             let written = match self.record.owner {
                 Some(_) => self.store.backend.put(&self.key, record, Some(version)).await?,

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 
 use super::shares::{Call, Change, Group, Groups};
 use super::{Backend, Stored, Watching};
@@ -18,6 +18,8 @@ pub(crate) struct ReaderClaim<R: Backend> {
     /// A release was not answered, so a missing entry may be its doing.
     may_have_freed: bool,
     watching: Option<Watching>,
+    /// It outlasts each wait, so that one request serves them all.
+    changed: Option<(R::Version, BoxFuture<'static, ()>)>,
 }
 
 impl<R: Backend> ReaderClaim<R> {
@@ -33,6 +35,7 @@ impl<R: Backend> ReaderClaim<R> {
             is_in_doubt: false,
             may_have_freed: false,
             watching: None,
+            changed: None,
         }
     }
 }
@@ -53,12 +56,16 @@ impl<R: Backend> Claim for ReaderClaim<R> {
 
     async fn wait(&mut self, _limit: Duration) {
         let version = locked(&self.group.seen).version.clone();
-        if let Some(version) = version {
-            self.group.groups.records.changed(&self.group.key(), &version).await;
-        }
+        let Some(version) = version else { return };
+        self.changed.take_if(|(watched, _)| *watched != version);
+        let (records, key) = (self.group.groups.records.clone(), self.group.key());
+        let watch = || (version.clone(), async move { records.changed(&key, &version).await }.boxed());
+        (&mut self.changed.get_or_insert_with(watch).1).await;
+        self.changed = None;
     }
 
     fn on_loss(&mut self, notifier: LossNotifier) {
+        self.changed = None;
         self.watching = self.group.groups.records.on_loss(&self.group.name, &self.record.token, notifier);
     }
 

@@ -42,7 +42,7 @@ impl<B: Backend> Resending<B> {
     }
 
     pub async fn get(&self, key: &RecordKey) -> Result<Option<Stored<B::Version>>> {
-        self.first_answer(&mut FuturesUnordered::new(), || self.backend.get(key)).await
+        self.first_answer(&mut Copies::default(), || self.backend.get(key)).await
     }
 
     pub async fn put(
@@ -54,19 +54,19 @@ impl<B: Backend> Resending<B> {
         if !self.resends() {
             return self.backend.put(key, record, if_version).await;
         }
-        let mut copies = FuturesUnordered::new();
+        let mut copies = Copies::default();
         let send = || {
             let (this, key, record, version) =
                 (self.clone(), key.clone(), record.clone(), if_version.clone());
             async move { this.backend.put(&key, record, version).await }
         };
         let answer = self.first_answer(&mut copies, send).await;
-        let is_in_doubt = !copies.is_empty();
-        if is_in_doubt && if_version.is_none() && matches!(key, RecordKey::Lock(_)) {
+        let is_in_doubt = copies.are_in_doubt();
+        if !copies.running.is_empty() && if_version.is_none() && matches!(key, RecordKey::Lock(_)) {
             // Nobody relies on a version that was never reported: a claim that finds its own record writes it again.
             let (this, key) = (self.clone(), key.clone());
             tokio::spawn(within(Moment::now() + LONGEST_UNDO, async move {
-                while let Some(answer) = copies.next().await {
+                while let Some(answer) = copies.running.next().await {
                     if let Ok(Some(version)) = answer {
                         drop(this.delete(&key, version).await);
                     }
@@ -82,17 +82,17 @@ impl<B: Backend> Resending<B> {
         record: Record,
         version: B::Version,
     ) -> Result<Option<B::Version>> {
-        let mut copies = FuturesUnordered::new();
+        let mut copies = Copies::default();
         let answer =
             self.first_answer(&mut copies, || self.backend.renew(key, record.clone(), version.clone()));
-        unless_in_doubt(answer.await?, !copies.is_empty())
+        unless_in_doubt(answer.await?, copies.are_in_doubt())
     }
 
     pub async fn delete(&self, key: &RecordKey, if_version: B::Version) -> Result<bool> {
-        let mut copies = FuturesUnordered::new();
+        let mut copies = Copies::default();
         let is_deleted =
             self.first_answer(&mut copies, || self.backend.delete(key, if_version.clone())).await?;
-        Ok(unless_in_doubt(is_deleted.then_some(()), !copies.is_empty())?.is_some())
+        Ok(unless_in_doubt(is_deleted.then_some(()), copies.are_in_doubt())?.is_some())
     }
 
     pub async fn changed(&self, key: &RecordKey, version: &B::Version) {
@@ -100,10 +100,9 @@ impl<B: Backend> Resending<B> {
         self.backend.changed(key, version).await;
     }
 
-    /// Leaves the unanswered copies in `copies`.
     async fn first_answer<T, F: Future<Output = Result<T>>>(
         &self,
-        copies: &mut FuturesUnordered<F>,
+        Copies { running, failures }: &mut Copies<F>,
         send: impl Fn() -> F,
     ) -> Result<T> {
         if !self.resends() {
@@ -112,13 +111,41 @@ impl<B: Backend> Resending<B> {
         let (_permit, mut gap) = (self.requests.acquire().await, FIRST_GAP);
         loop {
             let unanswered = Unanswered { backend: &self.backend, sent: Moment::now() };
-            copies.push(send());
-            if let (Some(Some(answer)), _) = within_running(unanswered.sent + gap, copies.next()).await {
+            running.push(send());
+            let (end, mut outcome) = (unanswered.sent + gap, None);
+            // A new connection may fail where the old one is only slow.
+            while outcome
+                .as_ref()
+                .is_none_or(|outcome: &Result<T>| outcome.as_ref().is_err_and(Error::is_retryable))
+                && let (Some(Some(answer)), _) = within_running(end, running.next()).await
+            {
+                *failures += usize::from(answer.is_err());
+                outcome = Some(answer);
+            }
+            if let Some(outcome) = outcome {
                 std::mem::forget(unanswered);
-                return answer;
+                return outcome;
             }
             gap = gap.saturating_mul(2);
         }
+    }
+}
+
+/// Those of one request that have not been answered.
+struct Copies<F> {
+    running: FuturesUnordered<F>,
+    failures: usize,
+}
+
+impl<F> Default for Copies<F> {
+    fn default() -> Self {
+        Copies { running: FuturesUnordered::new(), failures: 0 }
+    }
+}
+
+impl<F> Copies<F> {
+    fn are_in_doubt(&self) -> bool {
+        !self.running.is_empty() || self.failures > 0
     }
 }
 

@@ -3,6 +3,7 @@
 use std::error::Error as Cause;
 use std::fmt::Display;
 use std::io;
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use url::Url;
@@ -21,13 +22,13 @@ const LARGEST_BODY: u64 = 64 << 20;
 
 pub(crate) type HttpRequest = http::Request<Bytes>;
 
-pub(crate) fn new_client(tls: Option<&rustls::ClientConfig>) -> Result<reqwest::Client> {
+pub(crate) fn client_builder(tls: Option<&rustls::ClientConfig>) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     let builder = match tls {
         Some(tls) => builder.tls_backend_preconfigured(tls.clone()),
         None => builder.tls_certs_only([]),
     };
-    builder.pool_idle_timeout(LONGEST_IDLE).build().map_err(Error::refused)
+    builder.pool_idle_timeout(LONGEST_IDLE)
 }
 
 /// Connections to one server, which are opened as requests need them.
@@ -41,7 +42,12 @@ impl Pool {
     pub async fn new(tls: &Tls, host: &str) -> Result<Pool> {
         let (tls, host) = (tls.clone(), host.trim_matches(['[', ']']).to_owned());
         blocking(move || {
-            Ok(Pool { client: new_client(tls.client_config(&host)?.as_deref())?, names: tls.names })
+            let builder = client_builder(tls.client_config(&host)?.as_deref());
+            let is_local =
+                host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+            // Without TLS, a proxy would see the login, and could change the dates that locks run out by.
+            let builder = if tls.is_on() && !is_local { builder } else { builder.no_proxy() };
+            Ok(Pool { client: builder.build().map_err(Error::refused)?, names: tls.names })
         })
         .await
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Mutex;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse};
 use serde_json::json;
 use tokio::task::AbortHandle;
 
@@ -15,8 +17,8 @@ const PLACE_LASTS: Duration = Duration::from_secs(6);
 
 pub(super) struct EtcdLine {
     place: Arc<Place>,
-    /// The key of the waiter in front, and a revision at which it was there.
-    in_front: Option<(Vec<u8>, i64)>,
+    /// The lease of the waiter in front, and the watch on its key.
+    in_front: Option<(i64, Fuse<BoxFuture<'static, ()>>)>,
     renewing: Option<AbortHandle>,
 }
 
@@ -78,13 +80,19 @@ impl Line for EtcdLine {
         let own = range.entries.iter().position(|entry| entry.lease == lease).unwrap_or(0);
         let ahead: Vec<&Entry> =
             range.entries[..own].iter().filter(|entry| layout.is_waiter(entry)).collect();
-        self.in_front = ahead.last().map(|entry| (entry.key.clone(), range.header.revision));
+        let in_front = ahead.last();
+        if self.in_front.as_ref().map(|(lease, _)| *lease) != in_front.map(|entry| entry.lease) {
+            self.in_front = in_front.map(|entry| {
+                let (gateway, key, revision) = (gateway.clone(), entry.key.clone(), range.header.revision);
+                (entry.lease, async move { gateway.watch(&key, revision).await }.boxed().fuse())
+            });
+        }
         Ok(ahead.len())
     }
 
     async fn wait(&mut self) {
-        if let Some((key, revision)) = &self.in_front {
-            self.place.gateway.watch(key, *revision).await;
+        if let Some((_, watch)) = &mut self.in_front {
+            watch.await;
         }
     }
 

@@ -53,6 +53,10 @@ impl Etcd {
         // A new leader starts every lease afresh, which would draw out a mark of days.
         let age = written.map(|second| range.reply.time_since(second)).transpose()?;
         let is_reserved = self.layout.is_waiter(&entry) && entry.value != self.layout.waiter.as_bytes();
+        // Another program may have more keys on its lease, so that is never revoked.
+        if record.is_foreign() && !self.layout.is_waiter(&entry) {
+            entry.lease = 0;
+        }
         entry.value = Vec::new();
         Ok(Stored { record, version: Version { entry, seen_at: range.header.revision }, age, is_reserved })
     }

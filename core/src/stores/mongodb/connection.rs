@@ -1,6 +1,6 @@
 //! Running commands on the primary. The driver finds it, and keeps the connections.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use mongodb::Client;
 use mongodb::bson::{Document, doc};
@@ -16,6 +16,9 @@ use crate::stores::common::reconnect::{Connector, Reconnecting, without_panic};
 const SELECTION: Duration = Duration::from_millis(700);
 /// A command is abandoned only long after its client was.
 const LONGEST_COMMAND: Duration = Duration::from_secs(120);
+/// A new client's first commands are slow because it has to log in, and that is no reason for another. This doubles
+/// while clients follow each other closely, since opening them adds to the load of a server that is only slow.
+const GRACE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(16));
 const MOST_CONNECTIONS: u32 = 16;
 
 pub(super) struct Database {
@@ -23,7 +26,11 @@ pub(super) struct Database {
     is_replicated: OnceLock<bool>,
 }
 
-pub(super) struct Driver(Arc<Options>);
+pub(super) struct Driver {
+    options: Arc<Options>,
+    /// With when it starts from the shortest again.
+    grace: Mutex<(Duration, Moment)>,
+}
 
 #[async_trait]
 impl Connector for Driver {
@@ -31,13 +38,16 @@ impl Connector for Driver {
 
     /// The only I/O is for `mongodb+srv://`, which asks DNS for the hosts.
     async fn connect(&self) -> Result<Client> {
-        let parse = async { ClientOptions::parse(self.0.address.clone()).await.map_err(explain) };
-        let mut options = in_time(self.0.connect_timeout, parse).await?;
-        options.connect_timeout = Some(self.0.connect_timeout);
+        let parse = async { ClientOptions::parse(self.options.address.clone()).await.map_err(explain) };
+        let mut options = in_time(self.options.connect_timeout, parse).await?;
+        options.connect_timeout = Some(self.options.connect_timeout);
         options.server_selection_timeout = Some(SELECTION);
         options.max_pool_size = Some(MOST_CONNECTIONS);
         // The engine retries, within the caller's deadline.
         (options.retry_reads, options.retry_writes) = (Some(false), Some(false));
+        let (grace, calm_at) = &mut *locked(&self.grace);
+        *grace = if calm_at.has_passed() { GRACE.0 } else { GRACE.1.min(*grace * 2) };
+        *calm_at = Moment::now() + *grace * 4;
         Client::with_options(options).map_err(explain)
     }
 
@@ -48,7 +58,16 @@ impl Connector for Driver {
 
 impl Database {
     pub fn new(options: Arc<Options>) -> Database {
-        Database { client: Reconnecting::new(Driver(options)), is_replicated: OnceLock::new() }
+        Database {
+            client: Reconnecting::new(Driver { options, grace: Mutex::new((GRACE.0, Moment::now())) }),
+            is_replicated: OnceLock::new(),
+        }
+    }
+
+    /// The driver itself would wait for a silent connection for ever.
+    pub fn reconnect(&self, silence: Duration) {
+        let (grace, _) = *locked(&self.client.connector().grace);
+        self.client.discard_older_than(silence + grace);
     }
 
     pub async fn run(&self, command: Document) -> Result<Document> {
@@ -61,7 +80,7 @@ impl Database {
         if let Some(known) = self.is_replicated.get() {
             return Ok(*known);
         }
-        let Options { collection, create, .. } = &*self.client.connector().0;
+        let Options { collection, create, .. } = &*self.client.connector().options;
         let hello = self.start(doc! { "isMaster": 1 }).await?.await?;
         if !create {
             let list = doc! { "listCollections": 1, "filter": { "name": collection }, "nameOnly": true, "authorizedCollections": true };
@@ -72,15 +91,17 @@ impl Database {
                 .is_ok_and(|found| !found.is_empty())
             {
                 return Err(Error::refused(format!(
-                    "the collection is missing and create=false; run db.getCollection({collection:?}).createIndex(\
-                     {{expiresAt: 1}}, {{expireAfterSeconds: 0}})"
+                    "the collection is missing and create=false; run db.createCollection({collection:?})"
                 )));
             }
         }
         let is_replicated = hello.contains_key("setName") || hello.get_str("msg").ok() == Some("isdbgrid");
         if self.is_replicated.set(is_replicated).is_ok() && *create {
             // It only clears away what dead holders leave, so it is not waited for and may be refused.
-            let index = doc! { "key": { "expiresAt": 1 }, "name": "expiresAt_1", "expireAfterSeconds": 0 };
+            let index = doc! {
+                "key": { "expiresAt": 1 }, "name": "crosslock_expiry", "expireAfterSeconds": 0,
+                "partialFilterExpression": { "crosslock": { "$exists": true } },
+            };
             drop(self.start(doc! { "createIndexes": collection, "indexes": [index] }).await?);
         }
         Ok(is_replicated)
@@ -88,7 +109,7 @@ impl Database {
 
     /// The command has a task of its own, because dropping one of the driver's futures can corrupt its state.
     async fn start(&self, command: Document) -> Result<impl Future<Output = Result<Document>> + use<>> {
-        let database = self.client.get().await?.database(&self.client.connector().0.database);
+        let database = self.client.get().await?.database(&self.client.connector().options.database);
         let run = async move { database.run_command(command).await.map_err(explain) };
         let task = tokio::spawn(in_time(LONGEST_COMMAND, without_panic(run)));
         Ok(async { task.await.map_err(|_| Error::closed())? })

@@ -127,7 +127,7 @@ impl Backend for MongoDb {
     }
 
     fn reconnect(&self, silence: Duration) {
-        self.database.client.discard_older_than(silence);
+        self.database.reconnect(silence);
     }
 
     fn close(&self) {

@@ -35,6 +35,8 @@ impl Options {
         let host =
             |host: &Host| if host.name.starts_with('/') { escaped(&host.name) } else { host.to_string() };
         let hosts: Vec<_> = url.hosts.iter().map(host).collect();
+        // Compass writes this, and the driver does not know it.
+        url.options.retain(|option, value| (&**option, &**value) != ("authMechanism", "DEFAULT"));
         let mut query = Vec::new();
         for (option, value) in std::mem::take(&mut url.options) {
             query.push(format!("{option}={}", escaped(&value)));
@@ -80,6 +82,7 @@ fn urls_of_atlas_and_mongoose_work_unchanged() {
             "my-app",
         ),
         ("mongodb://[::1]?w=0&readPreference=secondary&compressors=zstd&maxPoolSize=5", "crosslock"),
+        ("mongodb://a:b@h/?authMechanism=DEFAULT&readPreferenceTags=dc:a&readPreferenceTags=", "crosslock"),
         ("mongodb://%2Ftmp%2Fmongodb-27017.sock/shop", "shop"),
     ] {
         let mut url = StoreUrl::parse(text).unwrap();

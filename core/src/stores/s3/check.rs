@@ -5,6 +5,7 @@ use super::objects::Objects;
 use crate::store::unique_token;
 use crate::stores::cas::Record;
 use crate::stores::common::check::{Checks, fail, pass, warn};
+use crate::stores::common::error::incomplete_answer;
 use crate::stores::common::hedging::{Hedging, in_time};
 use crate::stores::common::prelude::*;
 use crate::stores::common::reconnect::Connector;
@@ -31,26 +32,35 @@ impl Probe {
         let (objects, record) =
             (&self.objects, Record::mark(&format!("trial-{}", unique_token()), TRIAL_LASTS));
         let object = object_of(&objects.options.folder, &record.key());
-        let (mut etag, mut ignored) = (objects.put(&object, &record, None).await?, Vec::new());
+        let (began, mut ignored) = (Moment::now(), Vec::new());
+        let created = objects.put(&object, &record, None).await?;
+        let ((reply, mut etag), _) =
+            objects.get(&object).await?.zip(created).ok_or_else(incomplete_answer)?;
+        let is_aged_early = reply.time_since(reply.time("last-modified")?)? > began.elapsed();
         for (condition, if_match) in
             [("If-None-Match on a write", None), ("If-Match on a write", Some(WRONG_ETAG))]
         {
-            if let Some(written) = objects.put(&object, &record, if_match).await? {
-                etag = Some(written);
+            if let Some(written) = twice(|| objects.put(&object, &record, if_match)).await? {
+                etag = written;
                 ignored.push(condition);
             }
         }
-        let mut etag = etag.ok_or_else(|| Error::unreachable("the server refused to create a new object"))?;
-        if objects.delete(&object, WRONG_ETAG).await? {
+        if twice(|| objects.delete(&object, WRONG_ETAG)).await? {
             ignored.push("If-Match on a delete");
         } else if !objects.delete(&object, &etag).await? {
-            return Err(Error::refused("the server refused to delete an object by its own ETag"));
+            return Err(Error::unreachable("the server refused to delete an object by its own ETag"));
         }
         if let Some(written) = objects.put(&object, &record, Some(&etag)).await? {
             etag = written;
             ignored.push("If-Match on a write to a missing object");
         }
-        let behaviour = Behaviour { refuses_to_delete_nothing: !objects.delete(&object, &etag).await? };
+        let behaviour =
+            Behaviour { refuses_to_delete_nothing: !twice(|| objects.delete(&object, &etag)).await? };
+        if is_aged_early {
+            let detail = "the server dates its answers later than its objects, so locks would run out early; \
+                          correct the clock of the server or of the proxy in front of it";
+            return Ok((fail(SUBJECT, detail), behaviour));
+        }
         if ignored.is_empty() {
             return Ok((pass(SUBJECT, "conditional writes and deletes are honoured"), behaviour));
         }
@@ -75,6 +85,15 @@ impl Probe {
                 Err(error) => return Err(error),
             },
         ])
+    }
+}
+
+/// Some servers close the connection after a refused write, under the next request. Starting the whole test again
+/// would meet the same fate, and leave an object behind each time.
+async fn twice<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
+    match request().await {
+        Err(error) if error.is_retryable() => request().await,
+        outcome => outcome,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finding the bucket's address, and signing requests to it.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use reqsign_aws_v4::{Credential, SharedConfig};
 use reqsign_core::Signer;
@@ -25,6 +26,7 @@ pub(super) struct Bucket {
     pub options: Arc<Options>,
     /// It outlasts connections, since finding credentials can be slow.
     pub signer: Mutex<Option<Signer<Credential>>>,
+    pub has_had_credentials: AtomicBool,
 }
 
 pub(super) struct Connection {
@@ -53,7 +55,11 @@ impl Bucket {
         let tls = Tls { mode, ..options.tls.clone() };
         let pool = Pool::new(&tls, address.host_str().unwrap_or_default()).await?;
         let signer = locked(&self.signer).get_or_insert_with(|| signer(options, region)).clone();
-        signer.credential_for(None).await.map_err(no_credentials)?;
+        signer
+            .credential_for(None)
+            .await
+            .map_err(|cause| no_credentials(cause, self.has_had_credentials.load(Relaxed)))?;
+        self.has_had_credentials.store(true, Relaxed);
         Ok(Connection { pool, signer, base: base_of(&address).into(), tls })
     }
 }
@@ -87,7 +93,7 @@ impl HttpConnector for Bucket {
         let (mut head, body) = addressed(request, &connection.base, None)?.into_parts();
         let hash = hex::encode(Sha256::digest(&body)).parse().map_err(Error::refused)?;
         head.headers.insert("x-amz-content-sha256", hash);
-        connection.signer.sign(&mut head, None).await.map_err(no_credentials)?;
+        connection.signer.sign(&mut head, None).await.map_err(|cause| no_credentials(cause, true))?;
         connection.pool.send(HttpRequest::from_parts(head, body)).await
     }
 

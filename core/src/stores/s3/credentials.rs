@@ -14,6 +14,12 @@ use crate::stores::common::tls::{Mode, OWN_OPTIONS, Tls};
 
 /// Outside AWS, the address that an instance's credentials come from is silent.
 const LONGEST_REQUEST: Duration = Duration::from_secs(3);
+/// They give a pod or a container a role of its own.
+const OWN_ROLE: [&str; 3] = [
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+];
 
 pub(super) fn context() -> Context {
     let context = Context::new().with_env(OsEnv).with_crypto(RustCryptoProvider::new());
@@ -31,18 +37,25 @@ pub(super) fn signer(options: &Options, region: &str) -> Signer<Credential> {
         // As with `aws --profile`, it goes before the keys in the environment.
         search = search.with_profile(profile).no_env();
     }
-    if context.env_var("AWS_EC2_METADATA_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+    // The search goes on after a failure, and must not end at the machine's role in place of the one that was meant.
+    if options.profile.is_some()
+        || OWN_ROLE.iter().any(|variable| context.env_var(variable).is_some())
+        || context
+            .env_var("AWS_EC2_METADATA_DISABLED")
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    {
         search = search.no_imds();
     }
     Signer::new(context, search.build(), signing)
 }
 
-pub(super) fn no_credentials(cause: reqsign_core::Error) -> Error {
+/// A source that has worked before is only failing for now.
+pub(super) fn no_credentials(cause: reqsign_core::Error, has_worked: bool) -> Error {
     let message = format!(
         "no AWS credentials were found ({cause}); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a profile"
     );
     let message = message.replace(char::is_control, " ");
-    if cause.is_retryable() { Error::unreachable(message) } else { Error::refused(message) }
+    if has_worked || cause.is_retryable() { Error::unreachable(message) } else { Error::refused(message) }
 }
 
 #[derive(Debug)]

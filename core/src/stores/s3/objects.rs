@@ -39,7 +39,11 @@ pub(super) enum Position {
 impl Objects {
     pub fn new(options: Arc<Options>) -> Objects {
         Objects {
-            connection: Reconnecting::new(Bucket { options: options.clone(), signer: Mutex::default() }),
+            connection: Reconnecting::new(Bucket {
+                options: options.clone(),
+                signer: Mutex::default(),
+                has_had_credentials: false.into(),
+            }),
             options,
         }
     }
