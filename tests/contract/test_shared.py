@@ -153,6 +153,10 @@ def test_writers_get_their_turns_among_readers_that_never_pause(store, name):
     def read(client):
         while not stop.is_set():
             with client.lock(name, shared=True), readers.entered():
+                # It waits for relief, however long the store takes to let the next reader in.
+                elapsed = stopwatch()
+                while readers.now < 2 and elapsed() < 0.5:
+                    time.sleep(0.005)
                 time.sleep(0.02)
                 assert writers.now == 0
 

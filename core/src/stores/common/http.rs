@@ -180,7 +180,7 @@ pub(crate) fn parse_endpoint(what: &str, text: &str) -> Result<Url> {
             && (endpoint.password(), endpoint.query(), endpoint.fragment()) == (None, None, None)
     };
     Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
-        Error::config(format!("{what} must be an address such as https://host:443, with no login or query"))
+        Error::config(format!("{what} must be an address such as https://host:443, with no query or login"))
     })
 }
 
