@@ -12,7 +12,8 @@ const LAYERS: &[&[&str]] = &[
     &["engine", "stores"],
     &["api"],
     &["recipes"],
-    &["backend", "internal", "testing"],
+    &["backend"],
+    &["internal", "testing"],
 ];
 /// The only parts of `stores` that a store may use besides itself.
 const SHARED_BY_STORES: &[&str] = &["common", "cas"];
