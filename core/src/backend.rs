@@ -7,10 +7,11 @@ use std::fmt::Display;
 
 pub use async_trait::async_trait;
 
+use crate::api::Client;
+use crate::base::{Error, Result};
 use crate::stores::cas::CasStore;
 pub use crate::stores::cas::{Backend, Record, RecordKey, Stored};
 use crate::stores::custom_target;
-use crate::{Client, Error, Result};
 
 /// Makes a client for the store that `open` gives. It calls that on first use, and again in a forked child.
 /// `open` must do no I/O.
