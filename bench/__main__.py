@@ -37,6 +37,12 @@ SECTIONS = {
     "python": Section("Python threads, cycles a second", cycles.threads, PEERS),
     "asyncio": Section("asyncio, cycles a second", cycles.asyncio_tasks, ["redis"]),
     "node": Section("Node, cycles a second", cycles.node_tasks, cycles.NODE_PEERS, ["node"]),
+    "network": Section(
+        "One caller, 1 ms from the server, cycles a second",
+        cycles.over_a_network,
+        set(PEERS) - {"file"},
+        ["python", "node", "driver"],
+    ),
     "shared": Section("Shared against exclusive, cycles a second", cycles.shared, cycles.WITH_READERS),
     "once": Section("A skipped `once`", once.skipped, set(ALL_STORES) - {"file", *SWAPPING}),
     "handoff": Section("Hand-off between 4 processes", handoff.hand_off, set(PEERS) - {TABLE}),

@@ -21,9 +21,10 @@ class Builds:
         self.folder = TARGET / "bench" / self._compiled.name
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def _install(self, package: str, artefact: str, destination: Path) -> Path:
+    def _install(self, artefact: str, destination: Path) -> Path:
         if not (self._reuse and destination.exists()):
-            command = ["cargo", "build", "--package", package, "--profile", self._profile]
+            # All at once, since Cargo would compile the dependencies again for each package alone.
+            command = ["make", "--silent", "rust", f"CROSSLOCK_BUILD_PROFILE={self._profile}"]
             subprocess.run(command, cwd=ROOT, check=True)
             destination.unlink(missing_ok=True)
             shutil.copy(self._compiled / artefact, destination)
@@ -35,7 +36,7 @@ class Builds:
         package = self.folder / "python" / "crosslock"
         native = shutil.ignore_patterns("*.so", "__pycache__")
         shutil.copytree(ROOT / "python" / "crosslock", package, ignore=native, dirs_exist_ok=True)
-        self._install("crosslock-python", "libcrosslock_python.so", package / "_native.abi3.so")
+        self._install("libcrosslock_python.so", package / "_native.abi3.so")
         return package.parent
 
     @cached_property
@@ -43,16 +44,16 @@ class Builds:
         """The module to require."""
         package = self.folder / "node"
         subprocess.run([ROOT / "node_modules/.bin/tsc", "-p", ROOT / "node", "--outDir", package], check=True)
-        self._install("crosslock-node", "libcrosslock_node.so", package / "crosslock.node")
+        self._install("libcrosslock_node.so", package / "crosslock.node")
         return package / "index.js"
 
     @cached_property
     def command(self) -> Path:
-        return self._install("crosslock-cli", "crosslock", self.folder / "crosslock")
+        return self._install("crosslock", self.folder / "crosslock")
 
     @cached_property
     def driver(self) -> Path:
-        return self._install("crosslock-bench", "crosslock-bench", self.folder / "crosslock-bench")
+        return self._install("crosslock-bench", self.folder / "crosslock-bench")
 
 
 class TreeBuilds(Builds):

@@ -15,7 +15,7 @@ from bench.harness import Bench, Plan
 from bench.relay import relaying
 from bench.results import HandOff, Row, at_least, at_most, interleave, spread
 from bench.sections import cycles, handoff, idle, once
-from support import ROOT
+from support import ROOT, stopwatch
 from support.store import server_url
 
 AHEAD = Row("redis", "1 thread", [3000, 3300, 2700], {"slow": [5, 5, 5], "fast": [1000] * 3}, at_least(1.3))
@@ -116,6 +116,13 @@ def test_relay_counts_requests_that_are_sent_together_as_one_round_trip():
             client.sendall(b"PING\r\n" * count)
             assert replies.read(7 * count) == b"+PONG\r\n" * count
         assert relay.round_trips == 2
+
+
+def test_relay_delays_each_request():
+    with relaying(server_url("REDIS"), 0.2) as relay, redis.Redis.from_url(relay.url) as client:
+        client.ping()
+        elapsed = stopwatch()
+        assert client.ping() and elapsed() >= 0.2
 
 
 @pytest.fixture(scope="module")

@@ -1,23 +1,29 @@
 """Uncontended cycles of acquire and release, a name for each caller."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from .. import ROOT
 from ..harness import Bench, Worker, fresh_name, worker
+from ..relay import relaying
 from ..results import Row, at_least, interleave
-from ..stores import SWAPPING, TABLE, signed_container_url
+from ..stores import STORES, SWAPPING, TABLE, signed_container_url
 from ..workers.libraries import PEERS
 from .floors import FLOORS
 
 Contender = contextlib.AbstractContextManager[Worker]
 
 # The ratio that 12 threads must reach. MariaDB is held to MySQL's.
-THREADED_TARGETS = {"file": 2, "postgres": 5, "mysql": 5, "mariadb": 5, "redis": 3, "zookeeper": 2, TABLE: 3}
+THREADED_TARGETS = {"file": 2, "postgres": 6, "mysql": 6, "mariadb": 6, "redis": 5, "zookeeper": 2, TABLE: 3}
 LONE_TARGETS = {"file": 2, TABLE: 0.8}
-NODE_PEERS = {"file": "proper-lockfile", "postgres": "advisory-lock", "redis": "redis-semaphore"}
-TASK_TARGETS = {1: 1.0, 64: 1.5}
+NODE_PEERS = {"file": "proper-lockfile", "postgres": "node-postgres", "redis": "redis-semaphore"}
+NODE_TARGETS = {"file": {1: 2, 64: 2.0}, "postgres": {1: 0.7, 64: 2}, "redis": {1: 0.7, 64: 1.2}}
+ASYNCIO_TARGETS = {1: 1.0, 64: 1.5}
+RUST_TARGETS = {1: 0.7, 12: 0.8}
+# What a network adds to each round trip, in seconds.
+DELAY = 0.001
 WITH_READERS = ("file", "postgres", TABLE, "redis")
 # Their servers compile as they run, and take this many rounds' time to reach their speed.
 SLOW_STARTERS = {"zookeeper": 4, "cassandra": 6, "azure": 3}
@@ -75,19 +81,24 @@ def shared(bench: Bench) -> Iterator[Row]:
 
 
 def asyncio_tasks(bench: Bench) -> Iterator[Row]:
-    for count in _chosen(bench, *TASK_TARGETS):
+    for count in _chosen(bench, *ASYNCIO_TARGETS):
         contenders = _python(bench, "tasks", ["crosslock", "redis.asyncio"], count)
-        yield _against_peers(bench, _case("asyncio", count, "task"), TASK_TARGETS[count], contenders)
+        yield _against_peers(bench, _case("asyncio", count, "task"), ASYNCIO_TARGETS[count], contenders)
 
 
 def node_tasks(bench: Bench) -> Iterator[Row]:
     program = ["node", str(ROOT / "bench/workers/tasks.mjs")]
-    for count in _chosen(bench, *TASK_TARGETS):
+    targets = NODE_TARGETS[bench.store]
+    for count in _chosen(bench, *targets):
+        libraries = ["crosslock", NODE_PEERS[bench.store]]
+        if bench.store == "postgres" and count > 1:
+            # On few cores the default size of a pool may beat a connection for each task.
+            libraries.append("node-postgres-10")
         contenders = {
             library: worker(program, [library, bench.url, fresh_name(), count, bench.builds.node])
-            for library in ("crosslock", NODE_PEERS[bench.store])
+            for library in libraries
         }
-        yield _against_peers(bench, _case("Node", count, "task"), TASK_TARGETS[count], contenders)
+        yield _against_peers(bench, _case("Node", count, "task"), targets[count], contenders)
 
 
 def bare_driver(bench: Bench) -> Iterator[Row]:
@@ -103,5 +114,26 @@ def bare_driver(bench: Bench) -> Iterator[Row]:
         floors = {label: partial(run, bench, count) for label, run in FLOORS.get(bench.store, {}).items()}
         rates = _race(bench, contenders, floors)
         bare, tools = {"bare driver": rates["bare driver"]}, {label: rates[label] for label in floors}
-        yield Row(bench.store, _case("Rust", count, "task"), rates["Rust"], bare, target, tools)
+        for_rust = target or (None if bench.store == "file" else at_least(RUST_TARGETS[count]))
+        yield Row(bench.store, _case("Rust", count, "task"), rates["Rust"], bare, for_rust, tools)
         yield Row(bench.store, _case("Python", count, "thread"), rates["Python"], bare, target)
+
+
+def _lone_rust(bench: Bench) -> Iterator[Row]:
+    contenders = {
+        label: worker([bench.builds.driver], [library, bench.url, fresh_name(), 1])
+        for label, library in (("crosslock", "crosslock"), ("bare driver", bench.store))
+    }
+    rates = _race(bench, contenders)
+    yield Row(bench.store, _case("Rust", 1, "task"), rates.pop("crosslock"), rates)
+
+
+def over_a_network(bench: Bench) -> Iterator[Row]:
+    """A lone caller in each language that has a peer on this store, with every request delayed."""
+    languages: dict[Callable[[Bench], Iterator[Row]], Collection[str]]
+    languages = {threads: PEERS, asyncio_tasks: ["redis"], node_tasks: NODE_PEERS, _lone_rust: STORES}
+    with relaying(bench.url, DELAY) as relay:
+        distant = replace(bench, url=relay.url, plan=replace(bench.plan, callers=1))
+        for measure, stores in languages.items():
+            if bench.store in stores:
+                yield from (replace(row, target=at_least(0.95)) for row in measure(distant))

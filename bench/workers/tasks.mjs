@@ -1,4 +1,5 @@
 // LIBRARY URL NAME CALLERS BUILD: for each number of seconds read, prints the tasks' cycles a second.
+import { createHash } from "node:crypto";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -7,6 +8,20 @@ import { fileURLToPath } from "node:url";
 const require = createRequire(import.meta.url);
 const [library, url, prefix, callers, build] = process.argv.slice(2);
 const nothing = () => {};
+
+/** Two prepared statements on a pool of `max` connections, one of which each held lock keeps. */
+function advisoryLocks(max) {
+  const pool = new (require("pg").Pool)({ connectionString: url, max });
+  return (name) => {
+    const values = [createHash("sha1").update(name).digest().readBigInt64BE().toString()];
+    return async () => {
+      const connection = await pool.connect();
+      await connection.query({ name: "lock", text: "SELECT pg_advisory_lock($1)", values });
+      await connection.query({ name: "unlock", text: "SELECT pg_advisory_unlock($1)", values });
+      connection.release();
+    };
+  };
+}
 
 /** Each gives a function that makes, for a name, a function that acquires and releases it. */
 const LIBRARIES = {
@@ -21,13 +36,8 @@ const LIBRARIES = {
       return () => lock(path, { realpath: false, stale: 30_000 }).then((release) => release());
     };
   },
-  "advisory-lock"() {
-    const mutexOf = require("advisory-lock").default(url);
-    return (name) => {
-      const mutex = mutexOf(name);
-      return () => mutex.withLock(nothing);
-    };
-  },
+  "node-postgres": () => advisoryLocks(Number(callers)),
+  "node-postgres-10": () => advisoryLocks(10),
   "redis-semaphore"() {
     const [Redis, { Mutex }] = [require("ioredis"), require("redis-semaphore")];
     const client = new Redis(url, { enableAutoPipelining: Number(callers) > 1 });
