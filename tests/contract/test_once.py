@@ -112,6 +112,17 @@ def test_work_whose_lock_is_lost_is_marked_and_says_so(store, name):
     assert not runs(client, name)
 
 
+def test_run_that_has_lost_its_lock_never_shortens_its_successors_mark(store, name):
+    client, rival, within = store.connected(), store.connected(), 3
+    assert runs(client, name + "-warm-up") and runs(rival, name + "-warm-up2")
+    with pytest.raises(crosslock.LockLost), client.once(name, within):
+        elapsed = stopwatch()
+        assert rival.force_release(name, whole_connection=True)
+        assert runs(rival, name, timeout=PATIENCE)
+    time.sleep(max(0, within + store.mark_lateness - elapsed()))
+    assert not runs(rival, name)
+
+
 # On S3 a mark's key shows no prefix, so tests/s3_store has that case.
 @pytest.mark.stores(*(name for name in COUNTERS if name != "s3"))
 def test_marks_that_have_run_out_are_swept_away_in_passing(store, name):

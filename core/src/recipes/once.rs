@@ -190,10 +190,7 @@ impl Run {
         let (process, (reply, outcome)) = (hold.engine.process, oneshot::channel());
         let unfinished = process.releases.begin();
         process.start(async move {
-            // A successor's mark would last longer than this one.
-            let is_overtaken = held.is_lost() && is_marked(&hold.engine, &hold.name).await.unwrap_or(false);
-            let marked = if is_overtaken { Ok(()) } else { mark(&hold, ends).await };
-            let marked = marked.map_err(|error| {
+            let marked = mark(&hold, ends).await.map_err(|error| {
                 let error = with_outcome(error, "the work is done, and may be done again");
                 hold.engine.target.explain("write the mark of", Some(&hold.name), error)
             });

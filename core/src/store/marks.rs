@@ -12,7 +12,8 @@ pub(crate) trait Marks: Sync {
     /// It sees every mark whose writing has finished.
     async fn is_marked(&self, name: &str) -> Result<bool>;
 
-    /// Writes a mark that ends no sooner than `lasts` from now, whether or not there is one.
+    /// Writes a mark that ends no sooner than `lasts` from now, nor than the one that is there.
+    /// A holder that has lost its lock may write after its successor.
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()>;
 
     async fn unmark(&self, name: &str) -> Result<()>;

@@ -47,7 +47,6 @@ pub(super) struct Blob {
 
 /// The condition of a write.
 pub(super) enum Condition<'a> {
-    None,
     Absent,
     /// And without a lease.
     Unchanged(&'a Etag),
@@ -92,7 +91,6 @@ impl Container {
     pub async fn write(&self, blob: &str, content: Vec<u8>, condition: Condition<'_>) -> Outcome<Etag> {
         let mut options = BlobClientUploadOptions { parallel: ONE_PART, ..Default::default() };
         match condition {
-            Condition::None => {}
             Condition::Absent => options.if_none_match = Some("*".into()),
             Condition::Unchanged(etag) => options.if_match = Some(etag.clone()),
             Condition::LeasedTo(lease) => options.lease_id = Some(lease.into()),

@@ -2,12 +2,17 @@
 
 use super::Azure;
 use super::container::{Blob, Condition};
+use super::error::Conflict;
 use super::format::{MARKS, mark_of};
 use crate::stores::common::prelude::*;
 
+fn time_left(mark: &Blob) -> Option<Duration> {
+    let lasts_ms = str::from_utf8(&mark.content).ok()?.parse().ok()?;
+    Some(Duration::from_millis(lasts_ms).saturating_sub(mark.age))
+}
+
 fn has_run_out(mark: &Blob) -> bool {
-    let lasts_ms = str::from_utf8(&mark.content).ok().and_then(|text| text.parse().ok());
-    lasts_ms.is_some_and(|lasts_ms| mark.age >= Duration::from_millis(lasts_ms))
+    time_left(mark) == Some(Duration::ZERO)
 }
 
 #[async_trait]
@@ -18,11 +23,19 @@ impl Marks for Azure {
     }
 
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
-        let (blob, content) = (mark_of(&self.account.directory, name), (lasts.as_millis() + 1).to_string());
-        let written = self.container.write(&blob, content.into(), Condition::None).await?;
-        written
-            .map(drop)
-            .map_err(|_| Error::refused(format!("the blob {blob:?} has a lease, or its container is gone")))
+        let (blob, mut seen) = (mark_of(&self.account.directory, name), None::<Blob>);
+        loop {
+            let lasts = lasts.max(seen.as_ref().and_then(time_left).unwrap_or_default());
+            let condition = seen.as_ref().map_or(Condition::Absent, |mark| Condition::Unchanged(&mark.etag));
+            match self.container.write(&blob, (lasts.as_millis() + 1).to_string().into(), condition).await? {
+                Ok(_) => return Ok(()),
+                Err(Conflict::Leased | Conflict::NoContainer) => {
+                    let cause = format!("the blob {blob:?} has a lease, or its container is gone");
+                    return Err(Error::refused(cause));
+                }
+                Err(_) => seen = self.container.read(&blob).await?,
+            }
+        }
     }
 
     async fn unmark(&self, name: &str) -> Result<()> {

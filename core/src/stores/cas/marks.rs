@@ -1,6 +1,6 @@
 //! The marks of `once`, as records that say how long they last.
 
-use super::{Backend, CasStore, Record, RecordKey};
+use super::{Backend, CasStore, Record, RecordKey, Stored};
 use crate::stores::common::prelude::*;
 
 #[async_trait]
@@ -11,9 +11,11 @@ impl<B: Backend> Marks for CasStore<B> {
     }
 
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
-        let (key, mut version) = (RecordKey::Mark(name.into()), None);
-        while self.backend.put(&key, Record::mark(name, lasts), version).await?.is_none() {
-            version = self.backend.get(&key).await?.map(|stored| stored.version);
+        let (key, mut version, mut left) = (RecordKey::Mark(name.into()), None, Duration::ZERO);
+        while self.backend.put(&key, Record::mark(name, lasts.max(left)), version).await?.is_none() {
+            let stored = self.backend.get(&key).await?;
+            left = stored.as_ref().and_then(Stored::time_left).unwrap_or_default();
+            version = stored.map(|stored| stored.version);
         }
         Ok(())
     }

@@ -113,6 +113,11 @@ impl<V> Stored<V> {
         (!expires || self.age.unwrap_or_default() < Duration::from_millis(holder.ttl_ms)).then_some(holder)
     }
 
+    /// It is never too low. `None` if it has no end.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        Some(self.record.lasts()?.saturating_sub(self.age.unwrap_or_default()))
+    }
+
     pub(crate) fn has_run_out(&self, timing: &Timing) -> bool {
         match self.record {
             Record::Holder(_) => self.live_holder(timing).is_none(),

@@ -1,13 +1,11 @@
 //! The marks of `once`: a row each, in one table per keyspace, which its TTL removes soon after its end.
-//!
-//! They are written under the lock, so a quorum is enough.
 
 use scylla::value::{CqlTimestamp, CqlValue};
 
 use super::Cassandra;
 use super::error::Kind;
 use super::format::Columns;
-use super::rows::{Row, Values, text};
+use super::rows::{Row, Values, is_applied, text};
 use super::schema::Table;
 use crate::stores::common::prelude::*;
 
@@ -50,16 +48,26 @@ impl Marks for Cassandra {
     }
 
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
-        let end = CqlTimestamp(self.connection().await?.clock().await? + lasts.as_millis() as i64 + 1);
-        let values =
-            vec![("end", CqlValue::Timestamp(end)), ("row_ttl", CqlValue::Int(self.options.row_ttl(lasts)))];
+        let end_ms = self.connection().await?.clock().await? + lasts.as_millis() as i64 + 1;
+        let time = |ms| CqlValue::Timestamp(CqlTimestamp(ms));
         let write = |table: &str| {
-            format!("INSERT INTO {table} (id, expires_at) VALUES (:id, :end) USING TTL :row_ttl")
+            format!(
+                "UPDATE {table} USING TTL :row_ttl SET expires_at = :end WHERE id = :id IF expires_at = :seen"
+            )
         };
-        self.on_mark(name, write, values).await.map(drop)
+        let mut seen_ms = None;
+        while seen_ms < Some(end_ms) {
+            let mut values =
+                vec![("end", time(end_ms)), ("row_ttl", CqlValue::Int(self.options.row_ttl(lasts)))];
+            values.extend(seen_ms.map(|ms| ("seen", time(ms))));
+            let answer = self.on_mark(name, write, values).await?;
+            seen_ms = if is_applied(&answer)? { Some(end_ms) } else { answer[0].number("expires_at") };
+        }
+        Ok(())
     }
 
     async fn unmark(&self, name: &str) -> Result<()> {
-        self.on_mark(name, |table| format!("DELETE FROM {table} WHERE id = :id"), vec![]).await.map(drop)
+        let delete = |table: &str| format!("DELETE FROM {table} WHERE id = :id IF EXISTS");
+        self.on_mark(name, delete, vec![]).await.map(drop)
     }
 }

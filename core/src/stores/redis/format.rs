@@ -72,10 +72,10 @@ pub(super) const DRAW_FENCE: &str = "\
     if redis.call('INCR',KEYS[1])<tonumber(now) then redis.call('SET',KEYS[1],now) end \
     return redis.call('GET',KEYS[1])";
 
-/// The value is no lock's, so no listing shows it.
-pub(super) fn set_mark(name: &str, lasts_ms: u64) -> Cmd {
-    redis::cmd("SET").arg(mark_of(name)).arg("done").arg("PX").arg(lasts_ms).take()
-}
+/// Argument: how long it lasts at least. The value is no lock's, so no listing shows it. It always writes, so that
+/// `WAIT` covers the mark.
+pub(super) const MARK: &str =
+    "redis.call('SET',KEYS[1],'done','PX',math.max(ARGV[1],redis.call('PTTL',KEYS[1]))) return 1";
 
 /// No name has a NUL, so no lock has this key. It begins with the name, for the sake of ACL patterns.
 pub(super) fn mark_of(name: &str) -> String {

@@ -22,7 +22,7 @@ mod sentinel;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use self::claim::RedisClaim;
-use self::format::{DRAW_FENCE, FENCE_KEY, eval, key_of, mark_of, set_mark};
+use self::format::{DRAW_FENCE, FENCE_KEY, MARK, eval, key_of, mark_of};
 use self::line::RedisLine;
 use self::nodes::{Answer, Nodes};
 use self::options::Options;
@@ -122,7 +122,8 @@ impl Marks for Redis {
     }
 
     async fn mark(&self, name: &str, lasts: Duration) -> Result<()> {
-        self.nodes.write(&mark_of(name), &set_mark(name, lasts.as_millis() as u64 + 1)).await
+        let key = mark_of(name);
+        self.nodes.write(&key, eval(MARK, &key).arg(lasts.as_millis() as u64 + 1)).await
     }
 
     async fn unmark(&self, name: &str) -> Result<()> {

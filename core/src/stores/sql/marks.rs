@@ -95,14 +95,14 @@ impl MarkTable {
             }
             (Action::Remove(name), _) => format!("DELETE FROM {table} WHERE name = {}", key(name)),
             (Action::Write(name, lasts), Postgres) => format!(
-                "INSERT INTO {table} VALUES ({}, {now} + interval '{} s') \
-                 ON CONFLICT (name) DO UPDATE SET expires_at = excluded.expires_at",
+                "INSERT INTO {table} AS mark VALUES ({}, {now} + interval '{} s') \
+                 ON CONFLICT (name) DO UPDATE SET expires_at = GREATEST(mark.expires_at, excluded.expires_at)",
                 key(name),
                 lasts.as_secs_f64()
             ),
             (Action::Write(name, lasts), MySql) => format!(
                 "INSERT INTO {table} VALUES ({}, {now} + INTERVAL {} MICROSECOND) \
-                 ON DUPLICATE KEY UPDATE expires_at = VALUES(expires_at)",
+                 ON DUPLICATE KEY UPDATE expires_at = GREATEST(expires_at, VALUES(expires_at))",
                 key(name),
                 lasts.as_micros()
             ),
