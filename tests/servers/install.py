@@ -56,6 +56,11 @@ _DEBIAN = {
     "galera": ["galera-4"],
     "faketime": ["libfaketime", "faketime"],
     "venv": ["python3-venv"],
+    "cross": [
+        *("gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "qemu-user"),
+        *("gcc-mingw-w64-x86-64-win32", "nasm", "wine", "wine64"),
+        "musl-tools",
+    ],
     # To build mysqlclient, the driver of a peer.
     "bench": ["libmariadb-dev", "pkg-config", "python3-dev", "python3-venv"],
 }

@@ -214,6 +214,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(windows, ignore = "no thread can start while such a destructor runs")]
     fn a_caller_borrows_in_the_destructor_of_a_thread_local() {
         struct BorrowsOnDrop;
         impl Drop for BorrowsOnDrop {
@@ -241,6 +242,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(windows, ignore = "Wine gives no thread so small a stack")]
     fn a_caller_with_a_small_stack_never_drives() {
         let (background, _) = started();
         let never_drives = move || (0..1000).all(|_| !background.block().may_drive);

@@ -14,8 +14,9 @@ use windows_sys::Win32::Foundation::{CloseHandle, HANDLE};
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
-    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation, SetInformationJobObject,
-    TerminateJobObject,
+    JOBOBJECT_BASIC_ACCOUNTING_INFORMATION, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
+    JobObjectBasicAccountingInformation, JobObjectExtendedLimitInformation, QueryInformationJobObject,
+    SetInformationJobObject, TerminateJobObject,
 };
 use windows_sys::Win32::System::Threading::{
     GetCurrentProcess, OpenProcess, PROCESS_SET_QUOTA, PROCESS_TERMINATE,
@@ -132,6 +133,21 @@ impl Job {
 
     pub(super) fn state(&mut self) -> State {
         let Ok(Some(status)) = self.child.try_wait() else { return State::Running };
+        let mut counts = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let (into, size) = (std::ptr::from_mut(&mut counts).cast(), size_of_val(&counts) as u32);
+        // SAFETY: `counts` is of the kind and size given. A null handle makes the call fail, and leaves it zero.
+        unsafe {
+            QueryInformationJobObject(
+                self.job_object,
+                JobObjectBasicAccountingInformation,
+                into,
+                size,
+                null_mut(),
+            )
+        };
+        if counts.ActiveProcesses > 0 {
+            return State::Lingering;
+        }
         State::Gone(status.code().and_then(|code| code.try_into().ok()).unwrap_or(code::FAILED))
     }
 

@@ -65,6 +65,10 @@ pub(super) async fn open(socket: Option<&std::path::Path>, host: &str, port: u16
     if let Some(path) = socket {
         return Ok(Box::new(tokio::net::UnixStream::connect(path).await?));
     }
+    #[cfg(not(unix))]
+    if socket.is_some() {
+        return Err(io::Error::new(io::ErrorKind::Unsupported, "this system has no Unix sockets"));
+    }
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
