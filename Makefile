@@ -5,13 +5,17 @@ SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
 FEATURES := file memory postgres mysql cassandra zookeeper azure redis kubernetes s3 etcd mongodb testing
 NODE_DRIVERS := tests/transaction_lock/node
 
-.PHONY: check test test-slow test-all demo dist faults soak lint lint-rust lint-scripts features
+.PHONY: check test test-slow test-all cross demo dist faults soak lint lint-rust lint-scripts features
 .PHONY: tools build rust python python-package node node-drivers
 
 # The three gates, from the quickest to the most thorough. tests/run says what is in each.
 # `test-slow` is only what `test-all` adds to `test`.
 check test test-all test-slow:
 	tests/run $@
+
+# macOS, Windows, aarch64 and musl, as far as Linux can build and run them.
+cross:
+	tests/cross/run $(PLATFORMS)
 
 demo: python-package node
 	@$(VENV)/bin/python examples/bank/demo.py

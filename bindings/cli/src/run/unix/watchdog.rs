@@ -127,8 +127,15 @@ fn watch(mut socket: UnixStream) {
 #[cfg(target_os = "linux")]
 fn fork() -> pid_t {
     const NONE: libc::c_long = 0;
-    // SAFETY: with no flags and no stack this is a fork, and the child keeps to async-signal-safe calls.
-    let pid = unsafe { libc::syscall(libc::SYS_clone, NONE, NONE, NONE, NONE, NONE) } as pid_t;
+    // SAFETY: with only an exit signal and no stack this is a fork, and the child keeps to async-signal-safe calls.
+    let clone =
+        |signal: libc::c_long| unsafe { libc::syscall(libc::SYS_clone, signal, NONE, NONE, NONE, NONE) }
+            as pid_t;
+    let pid = match clone(NONE) {
+        // QEMU, which runs containers that were made for another processor, insists on the usual signal.
+        -1 => clone(libc::SIGCHLD.into()),
+        pid => pid,
+    };
     if pid == 0 {
         // Under another name it survives `killall crosslock`. Users see this name, so it stays.
         // SAFETY: the name is a C string.
