@@ -8,7 +8,7 @@ import crosslock
 
 from .checker import ROUND_TRIP
 from .history import Drop, Fault
-from .plan import LONG_NAMES
+from .plan import LONG_NAMES, ONCE_NAMES
 
 
 class NoTarget(Exception):
@@ -119,14 +119,20 @@ def _step_clock(injection):
         client.set_clock(offset)
         true_time_at_zero = time.time() - time.monotonic()
 
-        def is_off():
+        def is_off_by(seconds):
             hold = injection.state.last_grant(client)
-            return abs(hold.wall_clock - hold.granted - true_time_at_zero - offset) < 5
+            return abs(hold.wall_clock - hold.granted - true_time_at_zero - seconds) < 5
 
-        injection.fault.hit = injection.state.wait_for(is_off)
+        injection.fault.hit = injection.state.wait_for(partial(is_off_by, offset))
         if not injection.state.kind.networked:
             # That was the store's own clock, by which marks end. It excuses no client's overlap.
             client.set_clock(0)
+            # libfaketime looks at its file only now and then.
+            injection.state.wait_for(partial(is_off_by, 0))
+            # A mark that was written by a clock that is ahead would outlast the run.
+            with crosslock.connect(injection.state.direct_url) as operator:
+                for name in ONCE_NAMES:
+                    operator.clear_once(name)
             step = Drop(injection.kind, injection.fault.start, time.monotonic(), 0, "nobody", forgets=True)
             injection.state.history.drops.append(step)
 
