@@ -46,7 +46,8 @@ def hand_off(bench: Bench) -> Iterator[Row]:
     with contextlib.ExitStack() as running:
         rounds = {}
         for library in ("crosslock", *PEERS[bench.store]):
-            group = _start(bench, running, library, PROCESSES)
+            # Processes that are still starting would take the cores from the first round.
+            _connect(group := _start(bench, running, library, PROCESSES))
             rounds[library] = partial(_one_round, group, max(SHORTEST_ROUND, bench.plan.seconds))
         outcomes = interleave(rounds, bench.plan.rounds)
 
