@@ -203,11 +203,14 @@ impl Hold {
     pub fn finish(self: &Arc<Self>) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
         let was_finished = self.update(|state, _| std::mem::replace(&mut state.validity.finished, true));
         let hold = (!was_finished).then(|| self.clone())?;
-        Some(async move {
-            let outcome =
-                || Some(locked(&hold.state)).filter(|state| state.settled).map(|state| state.validity.loss);
-            until(&hold.changed, outcome).await.map_or(Ok(()), |loss| Err(Error::lost(&hold.name, loss)))
-        })
+        Some(async move { hold.settled().await.map_or(Ok(()), |loss| Err(Error::lost(&hold.name, loss))) })
+    }
+
+    /// Resolves when the release is done or no longer waited for, whoever began it. Gives any loss.
+    pub async fn settled(&self) -> Option<Loss> {
+        let outcome =
+            || Some(locked(&self.state)).filter(|state| state.settled).map(|state| state.validity.loss);
+        until(&self.changed, outcome).await
     }
 
     /// Runs `work` unless the release begins first, so that nothing can delay or undo a release.

@@ -349,7 +349,9 @@ impl Shared {
             (state.lead != Lead::Running).then(|| std::mem::take(&mut state.lead))
         };
         let lead = until(&self.changed, stop_lead).await;
-        drop(held.release().await);
+        // Only the first call of `release` waits, and `close` or `lead` may have made that.
+        drop(held.release());
+        OptionFuture::from(held.hold().ok().map(|hold| hold.settled())).await;
         log!(info, "this instance no longer leads {:?}", held.name());
         self.change(|state| state.term = None);
         lead

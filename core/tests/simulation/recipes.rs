@@ -1,4 +1,4 @@
-//! `lock_all`, semaphores and leases.
+//! `lock_all`, semaphores, leases and elections.
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -100,5 +100,17 @@ fn a_lease_that_is_granted_after_its_caller_has_gone_is_released() {
     with_rival(async |client, network, _| {
         network.script().next.push_back(Fate::Delayed(300, 1));
         assert!(timeout(ms(10), client.leases("me", ms(60_000)).unwrap().acquire("a")).await.is_err());
+    });
+}
+
+#[test]
+fn closing_an_election_waits_until_its_lock_is_free() {
+    with_rival(async |client, network, rival| {
+        let election = client.elect("a").start().unwrap();
+        sleep(ms(50)).await;
+        assert!(election.is_leader());
+        network.script().then = Fate::Delayed(100, 1);
+        election.close().await;
+        assert!(rival.lock("a").try_acquire().await.unwrap().is_some());
     });
 }
