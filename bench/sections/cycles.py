@@ -124,8 +124,7 @@ def _lone_rust(bench: Bench) -> Iterator[Row]:
         label: worker([bench.builds.driver], [library, bench.url, fresh_name(), 1])
         for label, library in (("crosslock", "crosslock"), ("bare driver", bench.store))
     }
-    rates = _race(bench, contenders)
-    yield Row(bench.store, _case("Rust", 1, "task"), rates.pop("crosslock"), rates)
+    yield _against_peers(bench, _case("Rust", 1, "task"), RUST_TARGETS[1], contenders)
 
 
 def over_a_network(bench: Bench) -> Iterator[Row]:
