@@ -59,6 +59,19 @@ def test_no_client_in_a_crowd_starves(store, name):
     assert min(turns) >= 10, turns
 
 
+@pytest.mark.stores("file", "postgres_table", "redis")
+def test_client_that_found_the_lock_free_and_keeps_taking_it_soon_lets_the_line_go_first(store, name):
+    lock, rival, turns = store.connected().lock(name), store.connected(), 0
+    with lock:
+        waiter = Background(lambda: rival.lock(name).acquire().release())
+        time.sleep(0.2)
+    while not waiter.done():
+        with lock:
+            turns += 1
+            time.sleep(0.01)
+    assert turns < 20
+
+
 @pytest.mark.stores(
     "file", "postgres_table", "mysql_table", "redis", "redis_sentinel", "redis_cluster", "zookeeper"
 )

@@ -22,6 +22,7 @@ struct Run {
     released: Moment,
     /// It had to wait for the first of them.
     had_rivals: bool,
+    has_seen_line: bool,
 }
 
 /// How to begin an acquisition.
@@ -51,6 +52,11 @@ impl Fairness {
             let longest =
                 if run.had_rivals { hand_over } else { SHORTEST_RUN.max(hand_over * RUN_PER_PAUSE) };
             if now < free_enough && lasted <= longest {
+                // Its first grant may have slipped in between two turns of a whole line.
+                if has_queue && lasted > hand_over && !run.has_seen_line {
+                    *slot = Some(Run { has_seen_line: true, ..run });
+                    return Approach::JoinLine;
+                }
                 return Approach::Ask;
             }
             *slot = None;
@@ -73,7 +79,7 @@ impl Fairness {
             }
             // A live run keeps its slot, or two busy names would wipe out each other's for ever.
             Some(run) if run.key_hash != key_hash && released.since(run.released) < hand_over => {}
-            _ => *slot = Some(Run { key_hash, began: granted, released, had_rivals }),
+            _ => *slot = Some(Run { key_hash, began: granted, released, had_rivals, has_seen_line: false }),
         });
     }
 
