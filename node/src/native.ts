@@ -45,7 +45,7 @@ export interface NativeEvent {
   heldMs?: number;
 }
 
-export type EventLoop = Handle<"eventLoop">;
+export type EventLoop = number & Handle<"eventLoop">;
 
 interface Addon {
   attachEventLoop(onWake: () => void): EventLoop;

@@ -210,11 +210,7 @@ class Acquirer:
     def _deliver(self, held: Any, caller: _callers.Caller, exit: _native.BlockExit | None) -> None:
         hold = held._hold
         slot = _callers.READER if self._is_shared else hold.slot or 1
-        if len(self._names) == 1:
-            keys: tuple[_callers.LockKey, ...] = ((hold.client_id, self._names[0], slot),)
-        else:
-            keys = tuple((hold.client_id, name, slot) for name in self._names)
-        held._register(caller, keys)
+        held._register(caller, self._names, slot if self._names else None)
         if exit:
             exit.held, exit.hold = held, hold
 

@@ -24,9 +24,9 @@ READER = 0
 _current: ContextVar[Caller | None] = ContextVar("crosslock_caller", default=None)
 
 # Where each of the standard thread pools calls a job, and how its variables there tell one job from another.
-_POOLS: dict[tuple[object, str], Callable[[Mapping[str, Any]], object]] = {
-    ("concurrent.futures.thread", "run"): lambda variables: weakref.ref(variables["self"]),
-    ("multiprocessing.pool", "worker"): lambda variables: (variables.get("job"), variables.get("i")),
+_POOLS: dict[str, tuple[str, Callable[[Mapping[str, Any]], object]]] = {
+    "run": ("concurrent.futures.thread", lambda variables: weakref.ref(variables["self"])),
+    "worker": ("multiprocessing.pool", lambda variables: (variables.get("job"), variables.get("i"))),
 }
 
 
@@ -37,13 +37,15 @@ class Caller:
     dependencies of different requests on the same thread, each in a context of its own.
     """
 
-    __slots__ = ("holds", "outer", "task", "thread")
+    __slots__ = ("holds", "jobs", "outer", "task", "thread")
 
     def __init__(self, thread: int, task: Task[Any] | None, inherited: Caller | None) -> None:
         self.thread = thread
         self.task = None if task is None else weakref.ref(task)
-        # Each hold, with the pool's job that took it, which it can outlast.
-        self.holds: dict[LockKey, tuple[_native.Hold, object]] = {}
+        # By the hash of each `LockKey`, which takes a third of its memory.
+        self.holds: dict[int, _native.Hold] = {}
+        # The job of a thread pool that took a hold, which can outlast it.
+        self.jobs: dict[_native.Hold, object] = {}
         # The code that runs this task's event loop cannot go on before the task does.
         self.outer: Caller | None = None
         if inherited and inherited.thread == thread:
@@ -55,8 +57,11 @@ class Caller:
 
     def has(self, key: LockKey) -> bool:
         """A hold from an earlier job of a pool has gone to whoever sent that job."""
-        hold, job = self.holds.get(key, (None, None))
-        return bool(hold and hold.still_has(key[1])) and (job is None or job == current_job())
+        hold = self.holds.get(hash(key))
+        if not (hold and hold.still_has(key[1])):
+            return False
+        job = self.jobs.get(hold)
+        return job is None or job == current_job()
 
 
 def running_loop() -> AbstractEventLoop | None:
@@ -86,8 +91,8 @@ def current_job() -> object:
         return None
     frame: FrameType | None = sys._getframe()
     while frame:
-        if identify := _POOLS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
-            return identify(frame.f_locals)
+        if (pool := _POOLS.get(frame.f_code.co_name)) and frame.f_globals.get("__name__") == pool[0]:
+            return pool[1](frame.f_locals)
         frame = frame.f_back
     return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -41,23 +41,28 @@ def _call_on_thread(callback: Callable[[], object]) -> None:
 class _HeldBase:
     """What every kind of hold has."""
 
-    __slots__ = ("__weakref__", "_caller", "_hold", "_lock_keys", "_on_release")
+    __slots__ = ("__weakref__", "_caller", "_hold", "_on_release", "_slot")
 
     def __init__(self, hold: _native.Hold) -> None:
         self._hold = hold
         self._caller: _callers.Caller | None = None
-        self._lock_keys: tuple[_callers.LockKey, ...] = ()
+        # The last part of its `LockKey`s, unless nobody can wait for it.
+        self._slot: int | None = None
         self._on_release: list[_observers.OnRelease] | None = None
 
-    def _register(self, caller: _callers.Caller, lock_keys: tuple[_callers.LockKey, ...]) -> None:
+    def _register(self, caller: _callers.Caller, names: Iterable[str] = (), slot: int | None = None) -> None:
         """The release undoes this."""
-        self._caller, self._lock_keys, hold = caller, lock_keys, self._hold
-        job = None if caller.task else _callers.current_job()
+        self._caller, self._slot, hold = caller, slot, self._hold
         hold.list_in(_process.holds, hold, caller)
-        for key in lock_keys:
+        if slot is None:
+            return
+        if not caller.task and (job := _callers.current_job()):
+            hold.list_in(caller.jobs, hold, job)
+        for name in names:
+            key = hold.client_id, name, slot
             # Of nested readers, the outermost stays longest.
-            if key[2] != _callers.READER or not caller.has(key):
-                hold.list_in(caller.holds, key, (hold, job))
+            if slot != _callers.READER or not caller.has(key):
+                hold.list_in(caller.holds, hash(key), hold)
 
     def _enter(self, exit: _native.BlockExit | None) -> None:
         """A block makes the hold its own, whoever acquired it."""
@@ -65,7 +70,7 @@ class _HeldBase:
             exit.held, exit.hold = self, self._hold
         self.check()
         self._hold.unlist()
-        self._register(_callers.current(), self._lock_keys)
+        self._register(_callers.current(), self._hold.names, self._slot)
 
     def _report_release(self, error: BaseException | None) -> None:
         while self._on_release:

@@ -26,7 +26,7 @@ def hold(name: str, client: Client | None = None) -> Held:
     and `LockTimeout` if the lock is already taken.
     """
     held = Held(_native.hold_as_rival((client or default_store)._prepared(), name))
-    held._register(_callers.current(), ())
+    held._register(_callers.current())
     return held
 
 

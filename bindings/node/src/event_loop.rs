@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crosslock::internal::{Notifier, WakeQueue, locked};
-use napi::bindgen_prelude::{External, Function, Unknown};
+use napi::bindgen_prelude::{Function, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status};
 use napi_derive::napi;
@@ -37,11 +37,14 @@ impl EventLoop {
     }
 }
 
-/// Not a class: napi's checks on a method's `this` cost more than any of these calls.
-type Handle = External<Arc<EventLoop>>;
+/// JavaScript has only a number: napi's checks on a class or an external cost more than any of these calls.
+fn with<T>(event_loop: u32, work: impl FnOnce(&Arc<EventLoop>) -> T) -> napi::Result<T> {
+    thread::with(|state| state.event_loops.get(event_loop as usize).map(work))
+        .ok_or_else(thread::already_gone)
+}
 
 #[napi(catch_unwind)]
-pub fn attach_event_loop(env: Env, on_wake: Function<(), Unknown<'static>>) -> napi::Result<Handle> {
+pub fn attach_event_loop(env: Env, on_wake: Function<(), Unknown<'static>>) -> napi::Result<u32> {
     let callback = Callback(on_wake.build_threadsafe_function().weak::<true>().build()?);
     let event_loop =
         Arc::new(EventLoop { wake_queue: WakeQueue::new(Some(callback)), events: Mutex::default() });
@@ -52,35 +55,38 @@ pub fn attach_event_loop(env: Env, on_wake: Function<(), Unknown<'static>>) -> n
         drop(std::panic::catch_unwind(thread::end));
     })?;
     events::subscribe(event_loop.clone());
-    Ok(External::new(event_loop))
+    Ok(thread::with(|state| {
+        state.event_loops.push(event_loop);
+        state.event_loops.len() as u32 - 1
+    }))
 }
 
 /// Polls a pending operation, which wakes `event_loop` when it is worth polling again.
 #[napi(catch_unwind)]
-pub fn poll(event_loop: &Handle, id: i64) -> napi::Result<Operation> {
-    Operation::resume(id, &event_loop.wake_queue.waker(id))
+pub fn poll(event_loop: u32, id: i64) -> napi::Result<Operation> {
+    Operation::resume(id, &with(event_loop, |it| it.wake_queue.waker(id))?)
 }
 
 #[napi(catch_unwind)]
-pub fn take_woken(event_loop: &Handle) -> napi::Result<Vec<i64>> {
-    Ok(event_loop.wake_queue.take()?)
+pub fn take_woken(event_loop: u32) -> napi::Result<Vec<i64>> {
+    Ok(with(event_loop, |it| it.wake_queue.take())??)
 }
 
 #[napi(catch_unwind)]
-pub fn take_events(event_loop: &Handle) -> Option<Vec<Event>> {
-    Some(std::mem::take(&mut *locked(&event_loop.events))).filter(|events| !events.is_empty())
+pub fn take_events(event_loop: u32) -> Option<Vec<Event>> {
+    with(event_loop, |it| std::mem::take(&mut *locked(&it.events))).ok().filter(|events| !events.is_empty())
 }
 
 /// Whether to get every event, rather than warnings alone.
 #[napi(catch_unwind)]
-pub fn want_all_events(event_loop: &Handle, is_wanted: bool) {
-    events::want_all(event_loop, is_wanted);
+pub fn want_all_events(event_loop: u32, is_wanted: bool) -> napi::Result<()> {
+    with(event_loop, |it| events::want_all(it, is_wanted))
 }
 
 #[napi(catch_unwind)]
 #[allow(deprecated, reason = "napi has no other way to change this after creation")]
-pub fn keep_alive(env: Env, event_loop: &Handle, alive: bool) -> napi::Result<()> {
-    event_loop.wake_queue.with_notifier(|callback| match callback {
+pub fn keep_alive(env: Env, event_loop: u32, alive: bool) -> napi::Result<()> {
+    with(event_loop, Arc::clone)?.wake_queue.with_notifier(|callback| match callback {
         Some(Callback(function)) if alive => function.refer(&env),
         Some(Callback(function)) => function.unref(&env),
         None => Ok(()),

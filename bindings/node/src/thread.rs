@@ -7,11 +7,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crosslock::internal::Guard;
 use napi_derive::napi;
 
 use crate::election::Candidacy;
+use crate::event_loop::EventLoop;
 use crate::operation::Work;
 
 /// Counted from 1.
@@ -19,6 +21,7 @@ pub type Id = i64;
 
 pub struct ThreadState {
     last_id: Id,
+    pub event_loops: Vec<Arc<EventLoop>>,
     pub operations: BTreeMap<Id, Work>,
     pub guards: BTreeMap<Id, Rc<Guard>>,
     pub elections: BTreeMap<Id, Rc<Candidacy>>,
@@ -31,6 +34,7 @@ thread_local! {
     static STATE: ManuallyDrop<RefCell<ThreadState>> = const {
         ManuallyDrop::new(RefCell::new(ThreadState {
             last_id: 0,
+            event_loops: Vec::new(),
             operations: BTreeMap::new(),
             guards: BTreeMap::new(),
             elections: BTreeMap::new(),
@@ -72,6 +76,7 @@ fn stop_fixtures() {
 pub fn end() {
     release_all();
     stop_fixtures();
+    drop(with(|state| std::mem::take(&mut state.event_loops)));
 }
 
 /// Releases this thread's locks and waits for the stores, without the event loop.

@@ -108,7 +108,11 @@ impl Hold {
     fn list_in(&self, table: Bound<'_, PyDict>, key: Py<PyAny>, value: Py<PyAny>) -> PyResult<()> {
         if !self.released() {
             table.set_item(&key, &value)?;
-            locked(&self.entries).push(Entry { table: table.unbind(), key, value });
+            let mut entries = locked(&self.entries);
+            // Most holds have two, and the first push would make room for four.
+            let usual = 2_usize.saturating_sub(entries.len());
+            entries.reserve_exact(usual);
+            entries.push(Entry { table: table.unbind(), key, value });
         }
         Ok(())
     }
