@@ -10,6 +10,8 @@ from ..results import Row, Target, at_least, at_most, interleave
 from ..stores import TABLE
 
 HOLDS = {"postgres": 10_000, "redis": 100_000, TABLE: 100_000}
+# How many are kept idle, and the most that they may take: bytes each, and % of a core.
+IDLE_HOLDS = {"postgres": (10_000, 2000, 10), "redis": (1_000_000, 1500, 25), TABLE: (100_000, 2000, 10)}
 WAITERS = 10_000
 # These are long, so they get fewer rounds.
 MOST_ROUNDS = 3
@@ -23,7 +25,7 @@ Figures = Mapping[str, float]
 @contextlib.contextmanager
 def start_crowd(bench: Bench, name: str, url: str | None = None, ttl: float = FULL.ttl) -> Iterator[Worker]:
     url = url or bench.url
-    options = f"{'&' if '?' in url else '?'}max_held=1000000&ttl={ttl}"
+    options = f"{'&' if '?' in url else '?'}max_held=2000000&ttl={ttl}"
     with bench.python("crowd", name, url + options) as crowd:
         crowd.ask(["warm_up"])
         yield crowd
@@ -73,7 +75,8 @@ def _wait_behind_another_process(bench: Bench, count: int) -> Figures:
 
 
 def idle_holds(bench: Bench) -> Iterator[Row]:
-    count = HOLDS[bench.store] // bench.plan.shrink
+    count, most_bytes, most_cpu = IDLE_HOLDS[bench.store]
+    count //= bench.plan.shrink
     with start_crowd(bench, fresh_name(), ttl=bench.plan.ttl) as crowd:
         crowd.ask(["hold", count])
         idle, released = crowd.ask(["idle", 3 * bench.plan.ttl]), crowd.ask(["release"])
@@ -81,8 +84,8 @@ def idle_holds(bench: Bench) -> Iterator[Row]:
         (f"valid after {3 * bench.plan.ttl:g} s", released["valid"], at_least(count)),
         ("threads", idle["threads"], None),
         ("connections", idle["connections"], at_most(2 if bench.store == TABLE else CONNECTIONS)),
-        ("bytes each", idle["bytes"] / count, at_most(2000)),
-        ("% of a core", 100 * idle["cpu"], at_most(10)),
+        ("bytes each", idle["bytes"] / count, at_most(most_bytes)),
+        ("% of a core", 100 * idle["cpu"], at_most(most_cpu)),
     ):
         yield Row(bench.store, f"{count:,} holds: {case}", [value], target=target)
 

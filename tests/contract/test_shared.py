@@ -1,5 +1,6 @@
 """Any number of readers, or one writer."""
 
+import asyncio
 import os
 import threading
 import time
@@ -242,3 +243,20 @@ def test_readers_and_leases_exclude_each_other(store, name):
     leases.acquire(name)
     assert not can_read(client, name)
     leases.release(name)
+
+
+@with_readers
+def test_attempt_straight_after_a_cancelled_wait_does_not_take_that_for_a_rival(store, name):
+    async def cancel_a_writer_and_try(client):
+        reader = client.lock(name, shared=True).acquire()
+        writer = asyncio.create_task(client.lock(name).acquire_async())
+        await asyncio.sleep(0.01)
+        writer.cancel()
+        await asyncio.wait([writer])
+        reader.release()
+        with client.lock(name, timeout=0):
+            pass
+
+    client = store.connected()
+    for _ in range(5):
+        asyncio.run(cancel_a_writer_and_try(client))

@@ -144,7 +144,7 @@ impl<W: Future> Future for Within<W> {
 }
 
 /// A wait that is woken later than this was not running: the process was stopped, suspended or starved.
-const NOTICED_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const NOTICED_PAUSE: Duration = Duration::from_millis(100);
 
 /// Like [`within`], but time in which this process did not run puts `deadline` off, since a reply could not have
 /// been read in it. Gives that time too.

@@ -9,7 +9,7 @@ mod sync;
 #[cfg(test)]
 pub(crate) use clock::simulate_time;
 pub use clock::uptime;
-pub(crate) use clock::{Moment, jittered, sleep_until, within, within_running};
+pub(crate) use clock::{Moment, NOTICED_PAUSE, jittered, sleep_until, within, within_running};
 pub use error::{Error, Result};
 pub(crate) use events::log;
 pub use holder::{Holder, Status};

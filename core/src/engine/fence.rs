@@ -23,7 +23,7 @@ impl Hold {
             let token = retrying!(self.engine, draw_once())??;
             Ok(token)
         };
-        self.fence.get_or_try_init(|| self.confirmed_after(draw)).await.copied()
+        self.fence.get_or_init(Box::default).get_or_try_init(|| self.confirmed_after(draw)).await.copied()
     }
 
     /// Runs `work` while the hold is valid, and then confirms the hold by a new round trip.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
 use tokio::sync::{Notify, OnceCell};
 
 use super::Retry;
@@ -14,13 +15,14 @@ use crate::base::{Error, Moment, Result, events, locked, log, until, within};
 use crate::config::RELEASE_WAIT;
 use crate::engine::Engine;
 use crate::runtime::Releasing;
-use crate::store::{Claim, LossListener, LossNotifier, Probe, Released};
+use crate::store::{Claim, LossListener, LossNotifier, Probe, Released, Renewals};
 
 pub(crate) struct Hold {
     pub engine: Arc<Engine>,
     pub name: Arc<str>,
     pub ttl: Duration,
-    pub(super) fence: OnceCell<u64>,
+    /// Most holds never draw one, and so have no room for it.
+    pub(super) fence: OnceBox<OnceCell<u64>>,
     probe: Option<Arc<dyn Probe>>,
     attempt: tokio::sync::Mutex<Option<Attempt>>,
     state: Mutex<State>,
@@ -52,7 +54,7 @@ impl Hold {
             engine: attempt.engine.clone(),
             name: attempt.name.clone(),
             ttl: attempt.ttl,
-            fence: OnceCell::new(),
+            fence: OnceBox::new(),
             probe: attempt.claim.probe(),
             attempt: tokio::sync::Mutex::new(Some(attempt)),
             state: Mutex::new(State {
@@ -93,7 +95,10 @@ impl Hold {
             attempt.waiter.report_releasing();
         }
         let renews = !state.is_releasing && state.validity.take_renewal(now);
-        let alarm = (!state.is_releasing).then(|| state.validity.next_alarm(now));
+        // Expecting this renewal to succeed spares moving the alarm again when it has.
+        let next_renewal =
+            if renews { state.validity.renewal_after(&self.engine.timing, now) } else { Moment::NEVER };
+        let alarm = (!state.is_releasing).then(|| state.validity.next_alarm(now).min(next_renewal));
         // An alarm that rings early does no harm, and most are moved again before they would.
         let is_soon_enough = state.alarm.zip(alarm).is_some_and(|(set, needed)| now < set && set <= needed);
         if alarm != state.alarm && !is_soon_enough {
@@ -111,7 +116,7 @@ impl Hold {
         match releasing {
             Some(releasing) if just_finished => process.start(self.clone().release(releasing)),
             Some(releasing) => drop(process.runtime.spawn(self.clone().release(releasing))),
-            None if renews => drop(process.runtime.spawn(self.clone().renew_with_retries())),
+            None if renews => self.engine.renew_soon(self.clone()),
             None => {}
         }
         result
@@ -246,7 +251,20 @@ impl Hold {
         Moment::now() + (valid_for / 2).max(self.ttl / 4)
     }
 
-    async fn renew_with_retries(self: Arc<Self>) {
+    /// False if the claim is in use, or cannot be renewed with others.
+    pub(super) fn join(&self, batch: &mut dyn Renewals) -> bool {
+        self.attempt.try_lock().is_ok_and(|attempt| attempt.as_ref().is_some_and(|it| batch.add(&*it.claim)))
+    }
+
+    /// Takes in the renewal that was due, which a batch has confirmed.
+    pub(super) fn renewed_in_batch(self: &Arc<Self>, sent: Moment) {
+        self.update(|state, now| {
+            state.validity.renewed(&self.engine.timing, sent, now);
+            state.validity.plan_renewal(&self.engine.timing, sent);
+        });
+    }
+
+    pub(super) async fn renew_with_retries(self: Arc<Self>) {
         // Even a refusal is retried: credentials get fixed, and the hold is good until it lapses.
         let mut retry = Retry::until(locked(&self.state).validity.valid_until());
         let renewal = pin!(async {

@@ -1,7 +1,7 @@
 //! Everything between a caller and a store: queueing, acquiring, renewing and releasing, with every retry and
 //! deadline. It knows no particular store.
 //!
-//! A hold has no task while it rests. The [`Schedule`] starts one when a renewal is due.
+//! A hold has no task while it rests. The [`Schedule`] says when its renewal is due.
 
 mod acquire;
 mod attempt;
@@ -10,6 +10,7 @@ mod fence;
 mod hold;
 mod long_call;
 mod queue;
+mod renewals;
 mod resting;
 mod retry;
 mod schedule;
@@ -57,6 +58,8 @@ pub(crate) struct Engine {
     /// Limits its places in the store's lines.
     places: Arc<Semaphore>,
     resters: Mutex<Resters>,
+    /// The holds whose renewal is about to start.
+    due_renewals: Mutex<Vec<Arc<Hold>>>,
     pub held: AtomicUsize,
     /// Those of them that are not instance ids, and so will end by themselves.
     blocks: AtomicUsize,
@@ -85,6 +88,7 @@ impl Engine {
             waiting: AtomicUsize::new(0),
             places: Arc::new(Semaphore::new(MOST_ACTIVE)),
             resters: Mutex::default(),
+            due_renewals: Mutex::default(),
             held: AtomicUsize::new(0),
             blocks: AtomicUsize::new(0),
             next_sweep: Mutex::new(Moment::now()),

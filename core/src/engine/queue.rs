@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{Notify, Semaphore};
+use once_cell::race::OnceBox;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use super::{Engine, Wait};
 use crate::base::{Error, Moment, Result, locked, sleep_until, until, within, within_running};
@@ -22,11 +23,17 @@ struct KeyQueue {
     /// One permit, handed over in order of arrival.
     turn: Semaphore,
     last: Mutex<LastAnswer>,
+    /// Made by the first who listens, since most lines never have more than a head.
+    signals: OnceBox<Signals>,
+    /// The readers whose release is on its way to the store.
+    leaving_readers: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Signals {
     /// Only waiters past their deadline listen, so an answer does not wake the whole line.
     answered: Notify,
     gave_up: Notify,
-    /// The readers whose release is on its way to the store.
-    leaving_readers: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -64,17 +71,8 @@ impl Queue {
     pub fn join(self: &Arc<Self>, key: Key, is_reader: bool) -> Waiter {
         let mut lines = locked(&self.lines);
         let (line, waiters) = lines.entry(key.clone()).or_insert_with(|| {
-            let (turn, answered, gave_up) = (Semaphore::new(1), Notify::new(), Notify::new());
-            (
-                Arc::new(KeyQueue {
-                    turn,
-                    last: Mutex::default(),
-                    answered,
-                    gave_up,
-                    leaving_readers: 0.into(),
-                }),
-                0,
-            )
+            let (turn, signals) = (Semaphore::new(1), OnceBox::new());
+            (Arc::new(KeyQueue { turn, last: Mutex::default(), signals, leaving_readers: 0.into() }), 0)
         });
         *waiters += 1;
         let (queue, line) = (self.clone(), line.clone());
@@ -90,19 +88,17 @@ impl Waiter {
     /// Waits to be the head. Past the deadline it fails with the head's answer: busy, or the store's error.
     pub async fn wait_turn(&mut self, engine: &Engine, wait: Wait) -> Result<()> {
         let line = &*self.line;
-        let gave_up = line.gave_up.notified();
         let answers_before = locked(&line.last).answers;
-        tokio::select! {
-            biased;
-            () = gave_up => return Err(line.error()),
-            permit = line.turn.acquire() => permit.map_err(|_| Error::closed())?.forget(),
-            error = line.answer_at(engine, wait, self.is_reader) => return Err(error),
+        match line.turn.try_acquire() {
+            Ok(permit) => permit.forget(),
+            // Boxed, since most callers are alone and would only have more to allocate and copy.
+            Err(_) => Box::pin(line.wait_for_permit(engine, wait, self.is_reader)).await?,
         }
         self.has_turn = true;
         let have_left = || (line.leaving_readers.load(Ordering::SeqCst) == 0).then_some(());
         if !self.is_reader && have_left().is_none() {
             self.report_asking();
-            within(Moment::now() + engine.slow_reply(), until(&line.answered, have_left)).await;
+            within(Moment::now() + engine.slow_reply(), until(&line.signals().answered, have_left)).await;
         }
         let last = locked(&line.last);
         self.follows_an_error = last.error.is_some() && last.answers > answers_before;
@@ -155,7 +151,7 @@ impl Waiter {
     pub fn report_giving_up(&self, error: &Error) {
         self.report_error(error);
         if self.has_turn {
-            self.line.gave_up.notify_waiters();
+            self.line.signals().gave_up.notify_waiters();
         }
     }
 
@@ -164,13 +160,26 @@ impl Waiter {
         let Some(mut last) = self.has_turn.then(|| locked(&self.line.last)) else { return };
         *last = LastAnswer { answers: last.answers + 1, ..answer };
         drop(last);
-        self.line.answered.notify_waiters();
+        self.line.signals.get().inspect(|signals| signals.answered.notify_waiters());
     }
 }
 
 impl KeyQueue {
+    fn signals(&self) -> &Signals {
+        self.signals.get_or_init(Box::default)
+    }
+
     fn error(&self) -> Error {
         locked(&self.last).error.as_deref().cloned().unwrap_or_else(Error::no_answer)
+    }
+
+    async fn wait_for_permit(&self, engine: &Engine, wait: Wait, is_reader: bool) -> Result<()> {
+        tokio::select! {
+            biased;
+            () = self.signals().gave_up.notified() => Err(self.error()),
+            permit = self.turn.acquire() => permit.map(SemaphorePermit::forget).map_err(|_| Error::closed()),
+            error = self.answer_at(engine, wait, is_reader) => Err(error),
+        }
     }
 
     async fn answer_at(&self, engine: &Engine, wait: Wait, is_reader: bool) -> Error {
@@ -190,7 +199,7 @@ impl KeyQueue {
             limit = limit.max(arrival + engine.connect_timeout());
         }
         loop {
-            let next_answer = until(&self.answered, || {
+            let next_answer = until(&self.signals().answered, || {
                 let last = locked(&self.last);
                 let is_new = std::mem::replace(&mut answers, last.answers) < last.answers;
                 is_new.then(|| applies(&last).then(|| last.to_error()))
@@ -211,7 +220,7 @@ impl Drop for Waiter {
             self.line.turn.add_permits(1);
         } else if self.is_leaving {
             self.line.leaving_readers.fetch_sub(1, Ordering::SeqCst);
-            self.line.answered.notify_waiters();
+            self.line.signals().answered.notify_waiters();
         }
         let mut lines = locked(&self.queue.lines);
         let Some((_, waiters)) = lines.get_mut(&self.key) else { return };

@@ -87,9 +87,13 @@ impl Validity {
         }
     }
 
-    pub fn plan_renewal(&mut self, timing: &Timing, sent: Moment) {
+    pub fn renewal_after(&self, timing: &Timing, sent: Moment) -> Moment {
         let gap = timing.renew_every.min(self.ttl * 3 / 10);
-        self.renew_at = (sent + gap).round_down(COARSEST_GRID.min(gap / 4));
+        (sent + gap).round_down(COARSEST_GRID.min(gap / 4))
+    }
+
+    pub fn plan_renewal(&mut self, timing: &Timing, sent: Moment) {
+        self.renew_at = self.renewal_after(timing, sent);
     }
 
     /// True once per renewal that is due.

@@ -46,9 +46,16 @@ struct State {
     last_wait: Option<Moment>,
     is_lent: bool,
     is_driven: bool,
+    /// Someone may be waiting for the turn to end. Notifying is a system call even when nobody is.
+    is_turn_wanted: bool,
 }
 
 impl State {
+    fn must_wait_for_turn(&mut self) -> bool {
+        self.is_turn_wanted |= self.is_driven;
+        self.is_driven
+    }
+
     fn loan_left(&self) -> Duration {
         self.last_wait.map_or(Duration::ZERO, |began| (began + LOAN).remaining())
     }
@@ -67,8 +74,12 @@ struct Turn<'a>(&'a Background);
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         IS_DRIVING.set(false);
-        locked(&self.0.state).is_driven = false;
-        self.0.turn_ended.notify_all();
+        let mut state = locked(&self.0.state);
+        state.is_driven = false;
+        if std::mem::take(&mut state.is_turn_wanted) {
+            drop(state);
+            self.0.turn_ended.notify_all();
+        }
     }
 }
 
@@ -77,7 +88,7 @@ impl Background {
     pub fn run(&self, runtime: Runtime) -> ! {
         let runtime = self.runtime.get_or_init(|| runtime);
         loop {
-            let state = self.turn_ended.wait_while(locked(&self.state), |state| state.is_driven);
+            let state = self.turn_ended.wait_while(locked(&self.state), State::must_wait_for_turn);
             let turn = self.take_turn(state.unwrap_or_else(PoisonError::into_inner));
             runtime.block_on(self.until_lent_is(true));
             drop(turn);
@@ -130,8 +141,8 @@ impl Blocked<'_> {
     pub fn drive_until(&self, woken: impl Future<Output = ()>) {
         let Some(runtime) = self.background.runtime.get().filter(|_| self.may_drive) else { return };
         let Background { turn_ended, state, .. } = self.background;
-        let waited =
-            turn_ended.wait_timeout_while(locked(state), LOAN, |state| state.is_driven && state.is_lent);
+        let waited = turn_ended
+            .wait_timeout_while(locked(state), LOAN, |state| state.is_lent && state.must_wait_for_turn());
         let Some(_turn) = self.background.take_turn(waited.unwrap_or_else(PoisonError::into_inner).0) else {
             return;
         };

@@ -13,37 +13,45 @@ use crate::runtime::Process;
 /// A waker that one thread can sleep on.
 #[derive(Default)]
 pub struct Sleeper {
-    is_woken: Mutex<bool>,
+    state: Mutex<State>,
     sleeping: Condvar,
     driving: AtomicWaker,
+}
+
+#[derive(Default)]
+struct State {
+    is_woken: bool,
+    /// Notifying is a system call even when nobody waits.
+    is_asleep: bool,
 }
 
 impl Sleeper {
     /// Returns once it has been woken since the last call, or after about `limit`.
     pub fn sleep(&self, limit: Duration) {
-        let process = Process::running().filter(|_| !limit.is_zero() && !*locked(&self.is_woken));
+        let process = Process::running().filter(|_| !limit.is_zero() && !locked(&self.state).is_woken);
         let blocked = process.map(|process| process.background.block());
         if let Some(blocked) = &blocked {
             blocked.drive_until(self.woken());
             drop(self.driving.take());
         }
-        let slept = self.sleeping.wait_timeout_while(locked(&self.is_woken), limit, |is_woken| !*is_woken);
-        *slept.unwrap_or_else(PoisonError::into_inner).0 = false;
+        let mut state = locked(&self.state);
+        state.is_asleep = true;
+        let slept = self.sleeping.wait_timeout_while(state, limit, |state| !state.is_woken);
+        *slept.unwrap_or_else(PoisonError::into_inner).0 = State::default();
     }
 
     fn woken(&self) -> impl Future<Output = ()> {
         std::future::poll_fn(|context| {
             self.driving.register(context.waker());
-            if *locked(&self.is_woken) { Poll::Ready(()) } else { Poll::Pending }
+            if locked(&self.state).is_woken { Poll::Ready(()) } else { Poll::Pending }
         })
     }
 }
 
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
-        *locked(&self.is_woken) = true;
-        self.driving.wake();
-        self.sleeping.notify_one();
+        let was = std::mem::replace(&mut *locked(&self.state), State { is_woken: true, is_asleep: false });
+        if was.is_asleep { self.sleeping.notify_one() } else { self.driving.wake() }
     }
 }
 
@@ -67,6 +75,6 @@ fn a_wake_up_reaches_a_sleeper_that_is_driving() {
     let mut poll = || woken.as_mut().poll(&mut Context::from_waker(&waker));
     assert!(poll().is_pending());
     sleeper.wake_by_ref();
-    assert!(*locked(&driver.is_woken));
+    assert!(locked(&driver.state).is_woken);
     assert!(poll().is_ready());
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::task::Poll;
 use std::thread;
 
@@ -10,11 +10,12 @@ use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
+use super::ProcessBound;
 use super::background::Background;
 use super::descriptors::Descriptors;
 use super::exit::{self, ExitHook, Releases};
-use super::{ProcessBound, task};
-use crate::base::{Error, Result};
+use super::task::{self, Task};
+use crate::base::{Error, NOTICED_PAUSE, Result};
 
 /// Not a mutex or a `Once`: a fork could copy either in its locked state.
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
@@ -36,6 +37,22 @@ pub(crate) struct Process {
     descriptors: Option<Descriptors>,
     /// The program has closed the descriptors. Their numbers may be its own files by now, so nothing may run.
     is_cut_off: AtomicBool,
+    has_early_timer: AtomicBool,
+}
+
+/// So that the next call finds a cancelled one gone from the queue, and does not take it for a rival.
+struct AbortOnDrop(&'static Process, Option<Arc<Task>>);
+
+impl AbortOnDrop {
+    fn disarm(mut self) {
+        self.1 = None;
+    }
+}
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.1.take().filter(|_| self.0.is_intact()).inspect(|task| task.abort());
+    }
 }
 
 impl Process {
@@ -85,6 +102,7 @@ impl Process {
             slot: OnceLock::new(),
             descriptors,
             is_cut_off: AtomicBool::new(false),
+            has_early_timer: AtomicBool::new(false),
         }))
     }
 
@@ -130,8 +148,29 @@ impl Process {
 
     /// Runs `work` here up to its first wait, and the rest in the background.
     /// Work that needs no wait, like an uncontended file lock, thus never changes threads.
-    pub fn start(&self, work: impl Future<Output = ()> + Send + 'static) {
-        if self.is_intact() { task::start(&self.runtime, work) } else { std::mem::forget(work) }
+    pub fn start(&'static self, work: impl Future<Output = ()> + Send + 'static) {
+        self.start_task(work);
+    }
+
+    fn start_task(&'static self, work: impl Future<Output = ()> + Send + 'static) -> Option<Arc<Task>> {
+        if !self.is_intact() {
+            std::mem::forget(work);
+            return None;
+        }
+        let task = task::start(&self.runtime, work);
+        self.keep_early_timer();
+        Some(task)
+    }
+
+    /// tokio wakes its thread for each timer that is due before all others, as a lone request's would be. In a run of
+    /// requests this one is always earlier, which saves a third of all wake-ups.
+    fn keep_early_timer(&'static self) {
+        if !self.has_early_timer.swap(true, Ordering::Relaxed) {
+            self.runtime.spawn(async {
+                tokio::time::sleep(NOTICED_PAUSE / 2).await;
+                self.has_early_timer.store(false, Ordering::Relaxed);
+            });
+        }
     }
 
     /// Starts `work`, and gives its result to any executor. Dropping the returned future drops the work.
@@ -143,7 +182,7 @@ impl Process {
         let (mut sender, receiver) = oneshot::channel();
         // Boxed, or the task would hold the work twice: as captured, and as polled.
         let work = Box::pin(work);
-        self.start(async move {
+        let task = self.start_task(async move {
             tokio::select! {
                 biased;
                 () = sender.closed() => {}
@@ -151,7 +190,11 @@ impl Process {
             }
         });
         let panicked = |_| Err(Error::refused("a bug in crosslock panicked"));
-        self.bind(receiver.map(move |result| result.unwrap_or_else(panicked)))
+        let unfinished = AbortOnDrop(self, task);
+        self.bind(receiver.map(move |result| {
+            unfinished.disarm();
+            result.unwrap_or_else(panicked)
+        }))
     }
 
     /// Makes `work` fail, untouched, if it is carried into a forked child.

@@ -8,8 +8,9 @@ use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
@@ -22,7 +23,10 @@ const WAITING: u8 = 0;
 const STEPPING: u8 = 1;
 const WOKEN: u8 = 2;
 
-struct Task {
+/// How often, and how far apart, [`Task::abort`] looks whether another thread has ended its step.
+const ABORT_LOOKS: (u32, Duration) = (200, Duration::from_micros(100));
+
+pub(super) struct Task {
     runtime: Handle,
     state: AtomicU8,
     /// The waker keeps the task alive to its end, so that dropping another never drops the work under some mutex.
@@ -36,6 +40,8 @@ enum Offer {
     /// Will take its next step, after the present one.
     Open,
     Taken(Arc<Task>),
+    /// In the background: will take the next step of each, which is cheaper than a task of tokio's for each.
+    All(Vec<Arc<Task>>),
     /// Is taking that step. A chain of tasks that wake each other would otherwise overflow the stack.
     Used,
 }
@@ -54,10 +60,12 @@ fn replace_offer(offer: Offer) -> Offer {
 /// taken here.
 ///
 /// No step taken here may call `yield_now`, which would wait for the caller's own runtime.
-pub(crate) fn start(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
-    let task = Task::new(runtime.clone(), Box::pin(work));
-    if !stack::has_room() || Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed()) {
-        return task.step_in_background();
+pub(super) fn start(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) -> Arc<Task> {
+    let started = Task::new(runtime.clone(), Box::pin(work));
+    let task = started.clone();
+    if !can_work_here() {
+        task.step_in_background();
+        return started;
     }
     let _context = runtime.enter();
     match replace_offer(Offer::Open) {
@@ -73,6 +81,20 @@ pub(crate) fn start(runtime: &Handle, work: impl Future<Output = ()> + Send + 's
             task.step_here();
         }
     }
+    started
+}
+
+fn can_work_here() -> bool {
+    stack::has_room() && !Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed())
+}
+
+/// Leaves any task that `wake` wakes to the background, where it may find more to do at once.
+#[cfg(feature = "redis")]
+pub(crate) fn wake_in_background<T>(wake: impl FnOnce() -> T) -> T {
+    let outer = replace_offer(Offer::Used);
+    let result = wake();
+    replace_offer(outer);
+    result
 }
 
 /// Starts `work` in the background. Unlike a task of tokio's, it can take later steps in [`start`].
@@ -88,7 +110,34 @@ impl Task {
     }
 
     fn step_in_background(self: Arc<Self>) {
-        self.runtime.clone().spawn(async move { self.step(|work, context| work.poll(context)) });
+        self.runtime.clone().spawn(async move {
+            let outer = replace_offer(Offer::All(Vec::new()));
+            self.step(|work, context| work.poll(context));
+            if let Offer::All(woken) = replace_offer(Offer::Used) {
+                woken.into_iter().for_each(Task::step_here);
+            }
+            replace_offer(outer);
+        });
+    }
+
+    /// Drops the work on this thread, unless that cannot be done soon. A step under way could be waiting for this
+    /// very thread, in a caller's waker.
+    pub fn abort(&self) {
+        let offer = replace_offer(Offer::None);
+        let is_in_step = !matches!(offer, Offer::None);
+        replace_offer(offer);
+        for _ in (0..ABORT_LOOKS.0).take_while(|_| can_work_here()) {
+            let work = match self.work.try_lock() {
+                Ok(mut slot) => slot.take(),
+                Err(TryLockError::WouldBlock) if !is_in_step => {
+                    std::thread::sleep(ABORT_LOOKS.1);
+                    continue;
+                }
+                Err(_) => return,
+            };
+            let _context = self.runtime.enter();
+            return drop(catch_unwind(AssertUnwindSafe(|| drop(work))));
+        }
     }
 
     /// Out of budget, the work would wait for the caller's own runtime, which the caller may be about to block.
@@ -119,6 +168,10 @@ impl Wake for Task {
         }
         match replace_offer(Offer::None) {
             Offer::Open => drop(replace_offer(Offer::Taken(self))),
+            Offer::All(mut woken) => {
+                woken.push(self);
+                replace_offer(Offer::All(woken));
+            }
             other => {
                 replace_offer(other);
                 self.step_in_background();
@@ -176,6 +229,21 @@ mod tests {
         }
         start(runtime(), async move { next.send(()).unwrap() });
         assert_ne!(last_ran.recv().unwrap(), thread::current().id());
+    }
+
+    #[test]
+    fn dropping_a_call_ends_its_work_at_once_even_in_the_middle_of_a_step() {
+        for _ in 0..200 {
+            let (in_use, (wake, woken)) = (Arc::new(()), oneshot::channel::<()>());
+            let captured = in_use.clone();
+            let call = Process::current().unwrap().run(async move {
+                let _captured = captured;
+                drop(woken.await);
+                std::future::pending::<crate::base::Result<()>>().await
+            });
+            drop((wake, call));
+            assert_eq!(Arc::strong_count(&in_use), 1);
+        }
     }
 
     #[test]

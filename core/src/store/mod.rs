@@ -13,6 +13,7 @@ mod loss;
 mod marks;
 mod progress;
 mod record;
+mod renewals;
 mod target;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub(crate) use self::progress::{count_progress, report_progress};
 pub(crate) use self::record::{
     HolderRecord, RECORD_START, SHARED_END, Share, host_name, unique_token, unix_time,
 };
+pub(crate) use self::renewals::Renewals;
 pub(crate) use self::target::{Opener, Target};
 pub use crate::base::Holder;
 use crate::base::{Error, Moment, Result};
@@ -128,6 +130,11 @@ pub(crate) trait Store: Inspect + Marks + std::any::Any + Send + Sync {
 
     /// A new attempt to own a lock, distinct from every other. No I/O.
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim>;
+
+    /// An empty batch, where the store can renew many holds with one request. No I/O.
+    fn renewals(self: Arc<Self>) -> Option<Box<dyn Renewals>> {
+        None
+    }
 
     /// A place in the line for the lock `name`, where the store keeps lines. No I/O.
     fn line(self: Arc<Self>, _name: &Arc<str>) -> Option<Box<dyn Line>> {

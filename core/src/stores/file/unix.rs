@@ -285,7 +285,10 @@ fn share_like(file: &File, like: &Metadata, mask: u32) {
     if !is_private(like) {
         drop(fchown(file, (user_id() == 0).then(|| like.uid()), Some(like.gid())));
     }
-    drop(file.set_permissions(Permissions::from_mode(like.mode() & mask)));
+    // Looking costs less than a change, which the file system journals.
+    if !file.metadata().is_ok_and(|found| found.mode() & 0o7777 == like.mode() & mask) {
+        drop(file.set_permissions(Permissions::from_mode(like.mode() & mask)));
+    }
 }
 
 /// Without the sticky bit, so that every user can advance the counter in it.

@@ -61,6 +61,11 @@ impl RedisClaim {
         self.request.ttl.as_millis() as u64
     }
 
+    /// The key, token and ttl with which a writer is renewed.
+    pub fn exclusive_grant(&self) -> Option<(&str, &str, u64)> {
+        Some((&self.key, self.tokens.last().filter(|_| !self.request.is_shared)?, self.ttl_ms()))
+    }
+
     fn as_reader(&self) -> Option<&SharedKeys> {
         self.shared_keys.as_deref().filter(|_| self.request.is_shared)
     }

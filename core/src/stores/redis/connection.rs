@@ -5,21 +5,23 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, OnceLock};
+use std::task::Poll;
 
-use futures_util::future::maybe_done;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind, RedisConnectionInfo,
     RedisResult, Value,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
-use tokio::task::AbortHandle;
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::task::unconstrained;
 
 use super::error::{Reply, text_of};
 use super::options::{Address, Login};
 use super::replicas::LastWait;
+use crate::runtime::task;
 use crate::stores::common::error::connection_broke;
 use crate::stores::common::prelude::*;
 
@@ -29,9 +31,13 @@ const LINGER: Duration = Duration::from_secs(5);
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
+type Caller = oneshot::Sender<Result<Value>>;
+
 pub(super) struct Connection {
     shared: Arc<Shared>,
-    task: AbortHandle,
+    driver: MultiplexedConnection,
+    /// Dropping it ends the task.
+    _in_use: oneshot::Sender<()>,
     /// How long a reply may take before the connection counts as silent.
     pub silence_limit: Duration,
     pub address: Address,
@@ -52,9 +58,10 @@ struct Shared {
 }
 
 struct State {
-    commands: mpsc::UnboundedSender<Cmd>,
-    /// One per unanswered command, in order.
-    callers: VecDeque<Option<oneshot::Sender<Result<Value>>>>,
+    /// For each such command in order, the driver's side of its reply and whoever waits for that.
+    unanswered: VecDeque<(BoxFuture<'static, RedisResult<Value>>, Option<Caller>)>,
+    /// The last command came before the reply to the one before it.
+    is_overlapping: bool,
     answered: u64,
     /// When the server was last heard from, while a reply is due.
     quiet_since: Option<Moment>,
@@ -65,10 +72,9 @@ struct State {
 
 impl Connection {
     pub async fn over(socket: Box<dyn Socket>, address: &Address, login: &Login) -> RedisResult<Connection> {
-        let (commands, queued) = mpsc::unbounded_channel();
         let state = State {
-            commands,
-            callers: VecDeque::new(),
+            unanswered: VecDeque::new(),
+            is_overlapping: false,
             answered: 0,
             quiet_since: None,
             listeners: HashMap::new(),
@@ -90,19 +96,27 @@ impl Connection {
                 Ok::<_, ()>(())
             });
         let (driver, running) = MultiplexedConnection::new_with_config(&setup, socket, config).await?;
-        let task = tokio::spawn(async move {
-            let mut replies = std::pin::pin!(serving.serve(driver, queued));
-            serving.retire(tokio::select! {
-                biased;
-                error = &mut replies => error,
-                // The last replies may say why.
-                () = running => tokio::task::unconstrained(replies).now_or_never().unwrap_or_else(|| connection_broke("the server closed it")),
+        let (in_use, dropped) = oneshot::channel();
+        task::spawn(async move {
+            let mut running = std::pin::pin!(running);
+            // Replies come only while the driver runs, so they need no waker of their own.
+            let ended = std::future::poll_fn(|context| {
+                let running = running.as_mut().poll(context);
+                match serving.pass_on_replies() {
+                    Ok(()) => running.map(|()| connection_broke("the server closed it")),
+                    Err(error) => Poll::Ready(error),
+                }
             });
-        })
-        .abort_handle();
+            tokio::select! {
+                biased;
+                error = ended => serving.retire(error),
+                _ = dropped => {}
+            }
+        });
         Ok(Connection {
             shared,
-            task,
+            driver,
+            _in_use: in_use,
             silence_limit: Duration::MAX,
             address: address.clone(),
             epoch: 0,
@@ -129,8 +143,8 @@ impl Connection {
         match &state.error {
             Some(error) => drop(caller.send(Err(error.clone()))),
             None => {
-                first.inspect(|first| self.shared.enqueue(&mut state, first, None));
-                self.shared.enqueue(&mut state, command, Some(caller));
+                first.inspect(|first| self.enqueue(&mut state, first, None));
+                self.enqueue(&mut state, command, Some(caller));
             }
         }
         reply.map(|reply| reply.unwrap_or_else(|_| Err(Error::no_answer())).map(Reply))
@@ -147,7 +161,23 @@ impl Connection {
 
     pub fn forget_after(&self, first: Option<&Cmd>, command: &Cmd) {
         let mut state = locked(&self.shared.state);
-        first.into_iter().chain([command]).for_each(|command| self.shared.enqueue(&mut state, command, None));
+        first.into_iter().chain([command]).for_each(|command| self.enqueue(&mut state, command, None));
+    }
+
+    fn enqueue(&self, state: &mut State, command: &Cmd, caller: Option<Caller>) {
+        let (mut driver, command) = (self.driver.clone(), command.clone());
+        let mut reply = unconstrained(async move { driver.send_packed_command(&command).await }).boxed();
+        // The first poll queues it, since the driver's queue has no limit. That fixes the order.
+        let mut queue = || (&mut reply).now_or_never();
+        // A lone command goes out from its caller's thread. Many go out together.
+        let was_overlapping = std::mem::replace(&mut state.is_overlapping, !state.unanswered.is_empty());
+        let early =
+            if was_overlapping || state.is_overlapping { task::wake_in_background(queue) } else { queue() };
+        state.unanswered.push_back((early.map_or(reply, |early| ready(early).boxed()), caller));
+        if state.quiet_since.is_none() {
+            state.quiet_since = Some(Moment::now());
+            self.shared.activity.notify_one();
+        }
     }
 
     /// Listens to `channel` for good, from before any later command runs.
@@ -176,7 +206,7 @@ impl Connection {
 
     pub fn commands_sent(&self) -> u64 {
         let state = locked(&self.shared.state);
-        state.answered + state.callers.len() as u64
+        state.answered + state.unanswered.len() as u64
     }
 
     pub fn is_open(&self) -> bool {
@@ -211,43 +241,23 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 impl Shared {
-    fn enqueue(&self, state: &mut State, command: &Cmd, caller: Option<oneshot::Sender<Result<Value>>>) {
-        drop(state.commands.send(command.clone()));
-        state.callers.push_back(caller);
-        if state.quiet_since.is_none() {
-            state.quiet_since = Some(Moment::now());
-            self.activity.notify_one();
-        }
-    }
-
-    /// Hands the commands to the driver, and the replies to their callers.
-    async fn serve(&self, driver: MultiplexedConnection, mut queued: mpsc::UnboundedReceiver<Cmd>) -> Error {
-        let hand_over = |command: Cmd| {
-            let mut driver = driver.clone();
-            // The first poll queues it, since the driver's queue has no limit. That fixes the order.
-            let sending = async move { driver.send_packed_command(&command).await };
-            let mut sending = Box::pin(maybe_done(tokio::task::unconstrained(sending)));
-            (&mut sending).now_or_never();
-            async move {
-                (&mut sending).await;
-                sending.as_mut().take_output()
-            }
-        };
-        let mut replies =
-            stream::poll_fn(|context| queued.poll_recv(context)).map(hand_over).buffered(usize::MAX);
-        while let Some(Some(reply)) = replies.next().await {
-            if let Err(error) = reply.map_err(connection_broke).and_then(|value| self.receive(value)) {
-                return error;
+    /// Hands the replies that the driver has read to their callers.
+    fn pass_on_replies(&self) -> Result<()> {
+        loop {
+            let mut state = locked(&self.state);
+            let Some(reply) = state.unanswered.front_mut().and_then(|(reply, _)| reply.now_or_never()) else {
+                return Ok(());
+            };
+            let value = reply.map_err(connection_broke).and_then(require_primary)?;
+            let caller = state.unanswered.pop_front().and_then(|(_, caller)| caller);
+            state.answered += 1;
+            state.quiet_since = (!state.unanswered.is_empty()).then(Moment::now);
+            drop(state);
+            if let Some(caller) = caller {
+                drop(caller.send(Ok(value)));
             }
         }
-        Error::no_answer()
     }
 
     fn hear(&self, PushInfo { kind, data }: PushInfo) {
@@ -260,33 +270,25 @@ impl Shared {
         }
     }
 
-    fn receive(&self, value: Value) -> Result<()> {
-        // The primary has been demoted, and the same address may by now lead to its successor.
-        if matches!(&value, Value::ServerError(error) if text_of(error).contains("READONLY ")) {
-            return Err(Error::unreachable(
-                "the server is a read-only replica; point the URL at the primary",
-            ));
-        }
-        let mut state = locked(&self.state);
-        let caller = state.callers.pop_front().flatten();
-        state.answered += 1;
-        state.quiet_since = (!state.callers.is_empty()).then(Moment::now);
-        drop(state);
-        if let Some(caller) = caller {
-            drop(caller.send(Ok(value)));
-        }
-        Ok(())
-    }
-
     fn retire(&self, error: Error) {
         let mut state = locked(&self.state);
-        for caller in state.callers.iter_mut().filter_map(Option::take) {
+        for caller in state.unanswered.iter_mut().filter_map(|(_, caller)| caller.take()) {
             drop(caller.send(Err(error.clone())));
         }
         state.listeners.values().for_each(|notice| notice.notify_one());
         state.error.get_or_insert(error);
         self.activity.notify_one();
         self.ended.notify_one();
+    }
+}
+
+/// Fails if the primary has been demoted. The same address may by now lead to its successor.
+fn require_primary(reply: Value) -> Result<Value> {
+    match &reply {
+        Value::ServerError(error) if text_of(error).contains("READONLY ") => {
+            Err(Error::unreachable("the server is a read-only replica; point the URL at the primary"))
+        }
+        _ => Ok(reply),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What is stored, and the scripts that change it. Keys, channels and values are frozen.
 //!
-//! Each script touches one key, or keys of one Cluster slot. They are short, and go whole with `EVAL`, so an emptied script cache is no event.
+//! On a Cluster each script touches keys of one slot. They are short, and go whole with `EVAL`, so an emptied script
+//! cache is no event.
 
 use std::sync::Arc;
 
@@ -22,10 +23,14 @@ pub(super) const ACQUIRE: &str = "\
     end \
     return {redis.call('PTTL',KEYS[1]),v:sub(1,65536),redis.sha1hex(v)}";
 
-/// Arguments: a token and the ttl.
+/// Arguments: a token and the ttl for each key. Gives a digit for each, which is 1 if it was renewed.
 pub(super) const RENEW: &str = "\
-    local v=redis.call('GET',KEYS[1]) \
-    return v and v:sub(25,60)==ARGV[1] and redis.call('PEXPIRE',KEYS[1],ARGV[2]) or 0";
+    local r={} \
+    for i=1,#KEYS do \
+        local v=redis.call('GET',KEYS[i]) \
+        r[i]=v and v:sub(25,60)==ARGV[2*i-1] and redis.call('PEXPIRE',KEYS[i],ARGV[2*i])==1 and '1' or '0' \
+    end \
+    return table.concat(r)";
 
 /// Arguments: the channel and any number of tokens. A user without the right to publish can still release.
 pub(super) const RELEASE: &str = "\

@@ -16,6 +16,7 @@ mod login;
 mod nodes;
 mod options;
 mod readers;
+mod renewals;
 mod replicas;
 mod sentinel;
 
@@ -28,6 +29,8 @@ use self::nodes::{Answer, Nodes};
 use self::options::Options;
 pub(super) use self::options::as_url;
 use self::readers::SharedKeys;
+use self::renewals::RedisRenewals;
+use crate::store::Renewals;
 use crate::stores::common::error::not_a_counter;
 use crate::stores::common::prelude::*;
 
@@ -82,6 +85,11 @@ impl Store for Redis {
 
     fn claim(self: Arc<Self>, request: &Request) -> Box<dyn Claim> {
         Box::new(RedisClaim::new(self, request))
+    }
+
+    /// A Cluster refuses a script with keys of several slots.
+    fn renewals(self: Arc<Self>) -> Option<Box<dyn Renewals>> {
+        (!self.nodes.is_cluster()).then(|| Box::new(RedisRenewals::new(self)) as _)
     }
 
     fn line(self: Arc<Self>, name: &Arc<str>) -> Option<Box<dyn Line>> {

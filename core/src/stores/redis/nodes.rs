@@ -70,6 +70,10 @@ impl Nodes {
         }
     }
 
+    pub fn is_cluster(&self) -> bool {
+        self.cluster.get().is_some()
+    }
+
     /// The connection to the only primary, or else the Cluster.
     async fn entry(&self) -> Result<Result<Arc<Connection>, &Cluster>> {
         if let Some(cluster) = self.cluster.get() {

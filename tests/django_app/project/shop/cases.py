@@ -108,8 +108,6 @@ class InAnyTestCase:
             assert not is_free()
             with self.assertRaises(crosslock.SelfDeadlock), atomic_lock("account"):
                 pass
-        # The refused writer's wait is withdrawn in the background, so this queues behind it.
-        lock("account", timeout=10).acquire().release()
 
     def test_writer_also_counts_as_a_reader(self):
         with atomic_lock("account") as writer, atomic_lock("account", shared=True) as reader:
