@@ -84,8 +84,10 @@ def main():
     unwind_on_termination()
     print(f"A {size} run with seed {seed}; histories, logs and timelines go to {OUTPUT}", flush=True)
     summaries, failed = {}, []
-    # A process each, so that the proxies and the resource of one run do not wait for another's.
-    with multiprocessing.get_context("spawn").Pool(arguments.jobs, prepare_worker) as pool:
+    # A new process each: a cluster's run moves its process into a network namespace of its own.
+    with multiprocessing.get_context("spawn").Pool(
+        arguments.jobs, prepare_worker, maxtasksperchild=1
+    ) as pool:
         for store, summary, problems in attempt_all(pool, seed, size, stores):
             print(f"{store}: {'FAILED' if problems else 'passed'}\n{problems}", end="", flush=True)
             summaries[store] = summary

@@ -1,7 +1,8 @@
-"""Redis under Sentinel and as a Cluster: servers that can be cut off from each other, and their faults."""
+"""Redis under Sentinel and as a Cluster: their failovers, partitions and moves of slots."""
 
 import binascii
 import contextlib
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,60 +16,18 @@ from servers.redis_topologies import SLOTS
 from .checker import ROUND_TRIP
 from .history import CutOff
 from .injection import NoTarget
+from .partitions import all_links, for_a_while, links_of, partition
 from .plan import ELECTION, LONG_NAMES, ONCE_NAMES, SHARED_NAMES
-from .relays import Relay
 
 # Shorter than `ttl`, so that holds are still valid when their primary has been replaced.
 DOWN_AFTER = 1
 FENCE_KEY = "crosslock:fence"
 
 
-class _Separable:
-    """Each server announces a relay's port, by which the others reach it, and itself listens on another."""
-
+class Sentinel(servers.RedisSentinel):
     def __init__(self):
         super().__init__(down_after=DOWN_AFTER)
-        self._relays, self._cut_off, self._changed = [], None, threading.Condition()
-        # Where each node really listens, by the address that it announces.
-        self.behind = {node.address: node.address for node in self.nodes}
-        for number, server in enumerate(self.servers):
-            port = server._claim_port()
-            # A relay tells by the source address which server is calling.
-            source = f"127.0.0.{10 + number}"
-            server.settings |= {
-                "port": port,
-                "replica-announce-port": server.port,
-                "bind-source-addr": source,
-            }
-            self.behind[server.address] = f"{server.host}:{port}"
-            self._relay(server, port, server.port)
 
-    def _relay(self, server, target, port=0):
-        def gate(caller):
-            def is_open():
-                cut = self._cut_off
-                return cut is None or (cut is not server and cut.settings["bind-source-addr"] != caller)
-
-            with self._changed:
-                self._changed.wait_for(is_open)
-
-        self._relays.append(Relay(f"{server.host}:{target}", port=port, gate=gate))
-        return self._relays[-1]
-
-    def cut_off(self, server):
-        """Nothing passes between `server` and any other node. `None` ends that."""
-        with self._changed:
-            self._cut_off = server
-            self._changed.notify_all()
-
-    def close(self):
-        super().close()
-        self.cut_off(None)
-        for relay in self._relays:
-            relay.close()
-
-
-class Sentinel(_Separable, servers.RedisSentinel):
     @property
     def announcers(self):
         return self.sentinels
@@ -86,15 +45,14 @@ class Sentinel(_Separable, servers.RedisSentinel):
         primary = self.primary()
         views = [sentinel.command("SENTINEL", "REPLICAS", "main").splitlines() for sentinel in self.sentinels]
         is_known = all(primary.address not in view and view.count("ok") == self._replicas for view in views)
-        return is_known and len(self.replicas_of(primary)) == self._replicas
+        states = "".join(sentinel.command("SENTINEL", "MASTER", "main") for sentinel in self.sentinels)
+        is_calm = not re.search("s_down|o_down|failover_in_progress", states)
+        return is_known and is_calm and len(self.replicas_of(primary)) == self._replicas
 
 
-class Cluster(_Separable, servers.RedisCluster):
+class Cluster(servers.RedisCluster):
     def __init__(self):
-        super().__init__()
-        for node in self.nodes:
-            bus = self._relay(node, node.settings["cluster-port"])
-            node.settings |= {"cluster-announce-port": node.port, "cluster-announce-bus-port": bus.port}
+        super().__init__(down_after=DOWN_AFTER)
 
     @property
     def announcers(self):
@@ -192,7 +150,20 @@ def _probing(url, name):
         taking.result()
 
 
-def _cut_off(deployment, injection, *, old, replaced, client, name, drops):
+def _isolate(network, deployment, injection, *, old, replaced, **_):
+    with partition(injection, network, links_of(old, deployment.nodes)):
+        replaced()
+        time.sleep(injection.duration() / 2)
+
+
+def _isolate_all(network, deployment, injection, **_):
+    """Every node is taken for dead, so a failover may follow once they are back in touch."""
+    with partition(injection, network, all_links(deployment.nodes)):
+        time.sleep(injection.duration())
+    until("the nodes to agree", deployment.is_whole)
+
+
+def _cut_off(network, deployment, injection, *, old, replaced, client, name, drops):
     """`client` reaches only the old primary, and everyone else reaches everything else."""
     severed = [
         proxy
@@ -200,8 +171,8 @@ def _cut_off(deployment, injection, *, old, replaced, client, name, drops):
         for address, proxy in each.proxy_to.items()
         if (each is client) != (address == old.address)
     ]
-    with _probing(client.url, name) as probes:
-        deployment.cut_off(old)
+    links = links_of(old, deployment.nodes)
+    with _probing(client.url, name) as probes, partition(injection, network, links):
         for proxy in severed:
             proxy.freeze()
         start = time.monotonic()
@@ -210,7 +181,6 @@ def _cut_off(deployment, injection, *, old, replaced, client, name, drops):
         time.sleep(3 * injection.ttl)
         cut = CutOff(client.name, start, promoted, time.monotonic(), drops, probes)
         injection.state.history.cut_offs.append(cut)
-        deployment.cut_off(None)
         for proxy in severed:
             proxy.unfreeze()
 
@@ -236,12 +206,6 @@ def _move_slot(pick, cluster, injection):
         cluster.end_move(key, target)
 
 
-_FAILOVERS = {
-    "kill primary": _kill,
-    "pause primary": _pause,
-    "hand over": _hand_over,
-    "cut off primary": _cut_off,
-}
 _MOVES = {
     "move held slot": _long_name_in_use,
     "move fence slot": lambda _: FENCE_KEY,
@@ -251,9 +215,28 @@ _MOVES = {
 }
 
 
-def faults_of(deployment, *, drops):
-    """With `drops`, a failover excuses what it causes. Moving a slot never does."""
-    faults = {kind: partial(_failover, act, deployment, drops) for kind, act in _FAILOVERS.items()}
+def faults_of(deployment, network, *, drops):
+    """With `drops`, a failover excuses what it causes. Moving a slot or cutting a replica off never does."""
+
+    def primary_and_replica(injection):
+        primary = deployment.primary_of(injection.rng.choice(LONG_NAMES))
+        return primary, injection.rng.choice(deployment.replicas_of(primary))
+
+    failovers = {
+        "kill primary": _kill,
+        "pause primary": _pause,
+        "hand over": _hand_over,
+        "cut off primary": partial(_cut_off, network),
+        "isolate primary": partial(_isolate, network),
+        "isolate all": partial(_isolate_all, network),
+    }
+    cuts = {
+        "isolate minority": lambda injection: links_of(primary_and_replica(injection)[1], deployment.nodes),
+        "cut one link": lambda injection: [primary_and_replica(injection)],
+    }
+    rejoin = partial(until, "the replica to rejoin", deployment.is_whole)
+    faults = {kind: partial(_failover, act, deployment, drops) for kind, act in failovers.items()}
+    faults |= {kind: for_a_while(network, pick, rejoin=rejoin) for kind, pick in cuts.items()}
     if isinstance(deployment, Cluster):
         faults |= {kind: partial(_move_slot, pick, deployment) for kind, pick in _MOVES.items()}
     return faults

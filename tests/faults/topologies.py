@@ -10,7 +10,8 @@ from functools import partial
 import servers
 from support import KINDS
 
-from . import replicated_redis
+from . import partitions, replicated_redis
+from .network import Network
 
 
 @dataclass
@@ -94,10 +95,12 @@ def _redis(cleanup, _):
 
 
 def _replicated_redis(deployment_class, cleanup, _, *, drops):
-    deployment = cleanup.enter_context(deployment_class())
-    faults = replicated_redis.faults_of(deployment, drops=drops)
+    network = Network(cleanup, "redis")
+    deployment = cleanup.enter_context(network.admit(deployment_class()))
+    faults = replicated_redis.faults_of(deployment, network, drops=drops)
     announcers = [node.address for node in deployment.announcers]
-    return Topology(deployment.url, list(deployment.behind), faults, deployment.behind, announcers)
+    addresses = [node.address for node in deployment.nodes]
+    return Topology(deployment.url, addresses, faults, announcers=announcers)
 
 
 def _with_and_without_replicas(kind, deployment_class, replicas):
@@ -124,9 +127,17 @@ def _azure(cleanup, _):
     )
 
 
-def _postgres(cleanup, _, *, drops=True):
-    primary = cleanup.enter_context(servers.Postgres(settings={"wal_retrieve_retry_interval": "100ms"}))
-    standby = primary.standby(synchronous=True)
+def _postgres(cleanup, _, *, drops=True, splits=False, synchronous=True):
+    """With `splits`, a standby is also promoted while its primary still serves, which only rows survive."""
+    network = Network(cleanup, "postgres")
+    primary = servers.Postgres(settings={"wal_retrieve_retry_interval": "100ms"})
+    primary.group = network.new_group()
+    cleanup.enter_context(primary)
+
+    def standby_of(server):
+        return server.standby(synchronous=synchronous, group=network.new_group())
+
+    standby = standby_of(primary)
 
     def fail_over(injection, *, silently=False):
         nonlocal primary, standby
@@ -142,13 +153,32 @@ def _postgres(cleanup, _, *, drops=True):
             if silently:
                 time.sleep(injection.ttl)
                 primary.kill()
-            primary, standby = standby, standby.standby(synchronous=True)
+            primary, standby = standby, standby_of(standby)
+
+    def split(injection):
+        """Half of the clients, with a holder among them, stay with the old primary until it is killed."""
+        nonlocal primary, standby
+        state = injection.state
+        with injection.on_server(alone=True):
+            with partitions.partition(injection, network, [(primary, standby)]):
+                standby.promote()
+                for client in sorted(state.clients, key=state.is_holder, reverse=True)[1::2]:
+                    client.network(f"target {standby.address}")
+                    client.network("reset")
+                time.sleep(injection.duration())
+                primary.kill()
+                injection.redirect(standby.address)
+            primary, standby = standby, standby_of(standby)
 
     faults = {
         "restart": _restart(lambda _: primary, drops=drops),
         "pause server": _pause(lambda _: primary),
         "promote": fail_over,
         "promote silently": lambda injection: fail_over(injection, silently=True),
+        "isolate standby": partitions.for_a_while(
+            network, lambda _: [(primary, standby)], rejoin=lambda: None
+        ),
+        **({"isolate primary": split} if splits else {}),
     }
     return Topology(primary.url, [primary.address], faults)
 
@@ -182,8 +212,12 @@ def _roles(cluster, find_leader):
 
 
 def _zookeeper(cleanup, _):
-    cluster = cleanup.enter_context(servers.ZooKeeperCluster())
-    return _cluster(cluster, **_roles(cluster, cluster.leader))
+    network = Network(cleanup, "zookeeper")
+    # A silent leader is given up after 1.5 s, so that holds are still valid then.
+    cluster = cleanup.enter_context(network.admit(servers.ZooKeeperCluster(settings={"syncLimit": 3})))
+    topology = _cluster(cluster, **_roles(cluster, cluster.leader))
+    topology.faults |= partitions.with_leader(network, cluster.nodes, cluster.leader, rejoin=cluster.start)
+    return topology
 
 
 def _hand_over(act, *, rejoin):
@@ -195,25 +229,29 @@ def _hand_over(act, *, rejoin):
     return fault
 
 
-def _etcd_faults(cluster, *, rejoin):
+def _etcd_faults(network, cluster, *, rejoin):
     """Each lasts until `rejoin` returns, so that the next fault does not begin during an election."""
     faults = {"hand over": _hand_over(cluster.hand_over, rejoin=rejoin)}
     for role, pick in _roles(cluster, cluster.leader).items():
         faults[f"kill {role}"] = _restart(pick, rejoin=rejoin)
         faults[f"pause {role}"] = _pause(pick, rejoin=rejoin)
-    return faults
+    return faults | partitions.with_leader(network, cluster.nodes, cluster.leader, rejoin=rejoin)
 
 
 def _etcd(cleanup, _):
-    cluster = cleanup.enter_context(servers.EtcdCluster())
-    faults = _etcd_faults(cluster, rejoin=cluster.start) | {"restart": _restart(lambda _: cluster)}
+    network = Network(cleanup, "etcd")
+    cluster = cleanup.enter_context(network.admit(servers.EtcdCluster()))
+    faults = _etcd_faults(network, cluster, rejoin=cluster.start) | {"restart": _restart(lambda _: cluster)}
     return Topology(cluster.url, [node.address for node in cluster.nodes], faults)
 
 
 def _kubernetes(cleanup, _):
-    server = cleanup.enter_context(servers.Kubernetes(etcd_cluster=True))
+    network = Network(cleanup, "kubernetes")
+    server = servers.Kubernetes(etcd_cluster=True)
+    network.admit(server.etcd)
+    cleanup.enter_context(server)
     topology = _single(server, drops=False)
-    topology.faults |= _etcd_faults(server.etcd, rejoin=server.start)
+    topology.faults |= _etcd_faults(network, server.etcd, rejoin=server.start)
     topology.faults["restart etcd"] = _restart(lambda _: server.etcd, rejoin=server.start)
     return topology
 
@@ -224,7 +262,8 @@ def _s3(cleanup, _):
 
 
 def _mongodb(cleanup, _):
-    members = cleanup.enter_context(servers.MongoReplicaSet())
+    network = Network(cleanup, "mongodb")
+    members = cleanup.enter_context(network.admit(servers.MongoReplicaSet()))
 
     def depose(injection, *, is_killed):
         """It stays away until it has been replaced, which a fault of the usual length seldom sees."""
@@ -242,20 +281,26 @@ def _mongodb(cleanup, _):
         "pause primary": partial(depose, is_killed=False),
         "kill minority": _restart(secondary, rejoin=members.start),
         "pause minority": _pause(secondary, rejoin=members.start),
+        **partitions.with_leader(
+            network, members.nodes, members.primary, rejoin=members.start, title="primary"
+        ),
     }
     addresses = [node.address for node in members.nodes]
     return Topology(members.url, addresses, faults, announcers=addresses)
 
 
 def _cassandra(cleanup, _):
-    cluster = cleanup.enter_context(servers.CassandraCluster())
-    return _cluster(cluster, minority=lambda injection: injection.rng.choice(cluster.nodes))
+    network = Network(cleanup, "cassandra")
+    cluster = cleanup.enter_context(network.admit(servers.CassandraCluster()))
+    topology = _cluster(cluster, minority=lambda injection: injection.rng.choice(cluster.nodes))
+    topology.faults |= partitions.among_peers(network, cluster.nodes, rejoin=cluster.start)
+    return topology
 
 
 def _rows(kind):
     """No restart or failover excuses an overlap here."""
     start = {
-        "POSTGRES": partial(_postgres, drops=False),
+        "POSTGRES": partial(_postgres, drops=False, splits=True),
         "PGBOUNCER": _pgbouncer(drops=False),
         "MYSQL": _mysql(servers.MySQL, drops=False),
         "MARIADB": _mysql(servers.MariaDB, drops=False),

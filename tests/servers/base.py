@@ -85,6 +85,8 @@ class Server(Startable):
         self.host = host
         self.user: str | None = None
         self.password: str | None = None
+        # A group id to run under, by which a firewall can tell its packets from those of other servers.
+        self.group: int | None = None
         self._claims = contextlib.ExitStack()
         self.port = self._claim_port()
         self.folder = Path(tempfile.mkdtemp(prefix=f"{self.kind}-", dir=state_dir()))
@@ -138,7 +140,8 @@ class Server(Startable):
             self._hand_over(self.folder, *self.folder.iterdir())
             self._create()
             self._created = True
-        process.spawn(self.folder, self._configure(), **self._identity())
+        group = {"group": self.group} if self.group else {}
+        process.spawn(self.folder, self._configure(), **self._identity() | group)
 
     def wait(self) -> None:
         """Wait until the server answers a real request."""

@@ -173,14 +173,14 @@ class EtcdCluster(Cluster[Etcd]):
         for node in self.nodes:
             node._members = self.nodes
 
-    def leader(self) -> Etcd:
-        """The node that leads, once an election has ended."""
+    def leader(self, other_than: Etcd | None = None) -> Etcd:
+        """The node that leads, once an election has ended. `other_than` is not asked."""
 
         def look() -> Etcd | None:
             leaders = []
             for node in self.nodes:
                 with contextlib.suppress(OSError, ServerError):
-                    leaders += [node] * node.is_leader()
+                    leaders += [node] * (node is not other_than and node.is_leader())
             # One that was frozen may not have heard of its successor yet.
             return leaders[0] if len(leaders) == 1 else None
 

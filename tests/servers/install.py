@@ -55,6 +55,7 @@ _DEBIAN = {
     "pglocks": [],
     "galera": ["galera-4"],
     "faketime": ["libfaketime", "faketime"],
+    "partitions": ["iproute2", "nftables", "procps"],
     "venv": ["python3-venv"],
     "cross": [
         *("gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "qemu-user"),

@@ -55,9 +55,12 @@ class Postgres(Server):
         """Run SQL as the administrator; see `psql`."""
         return psql(self.url, statement)
 
-    def standby(self, *, synchronous: bool = False, settings: Settings | None = None) -> Standby:
+    def standby(
+        self, *, synchronous: bool = False, settings: Settings | None = None, group: int | None = None
+    ) -> Standby:
         """Start a streaming standby, which is closed along with this server."""
         standby = Standby(self, settings={**self.settings, **(settings or {})})
+        standby.group = group
         self._claims.enter_context(standby)
         if synchronous:
             self.sql(f"ALTER SYSTEM SET synchronous_standby_names = '\"{standby.name}\"'")

@@ -102,13 +102,13 @@ class ZooKeeperCluster(Cluster[ZooKeeper]):
         for node in self.nodes:
             node.settings.update(members)
 
-    def leader(self) -> ZooKeeper:
-        """The node that leads, once an election has ended."""
+    def leader(self, other_than: ZooKeeper | None = None) -> ZooKeeper:
+        """The node that leads, once an election has ended. `other_than` is not asked."""
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
             for node in self.nodes:
                 with contextlib.suppress(OSError):
-                    if "Mode: leader" in node.command("srvr"):
+                    if node is not other_than and "Mode: leader" in node.command("srvr"):
                         return node
             time.sleep(0.1)
         raise ServerError("the ensemble has no leader")
