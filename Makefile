@@ -22,7 +22,7 @@ demo: python-package node
 
 # Release files for this platform, in dist/.
 dist: $(VENV)/installed
-	$(VENV)/bin/python release/build.py
+	$(VENV)/bin/python -m release.build
 
 # Real clients and servers under seeded faults.
 faults: build

@@ -3,7 +3,6 @@ import { execFileSync, execSync } from "node:child_process";
 import { copyFileSync, existsSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { cargoEnvironment, platformOf } from "./platform.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const inRoot = { cwd: root, stdio: ["ignore", process.stderr, "inherit"] };
@@ -18,10 +17,12 @@ function compileTypeScript() {
 }
 
 /** Returns the paths of the addon and the command as Cargo reports them, wherever its target folder is. */
-function compileRust() {
+function compileRust(platform) {
   const profile = process.env.CROSSLOCK_BUILD_PROFILE || "release";
   const packages = ["-p", "crosslock-node", "-p", "crosslock-cli"];
-  const env = cargoEnvironment(platformOf(), process.env);
+  const env = { ...process.env };
+  // With musl, Rust links the C library statically unless told not to, and then builds no addon.
+  if (platform.endsWith("-musl")) env.RUSTFLAGS = `${env.RUSTFLAGS ?? ""} -C target-feature=-crt-static`;
   const report = execFileSync(
     "cargo",
     ["build", ...packages, "--profile", profile, "--message-format=json-render-diagnostics"],
@@ -47,7 +48,8 @@ function install(built, name) {
 
 try {
   compileTypeScript();
-  const { addon, command } = compileRust();
+  const { platformName } = await import("./dist/platform.js");
+  const { addon, command } = compileRust(platformName());
   install(addon, "crosslock.node");
   // The manifest has one name for every platform, and Windows needs this ending.
   install(command, "crosslock.exe");

@@ -6,51 +6,40 @@ CROSSLOCK_BUILD_PROFILE=dev leaves optimisation out. Cargo's own variables apply
 import json
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from . import npm
+from .tools import ROOT, run, staging
+
 DIST = ROOT / "dist"
-PROFILE = os.environ.get("CROSSLOCK_BUILD_PROFILE") or "release"
-
-
-def run(program: str, *arguments: str | Path, cwd: Path = ROOT) -> str:
-    # On Windows npm is a batch file, which only `which` finds.
-    command = [shutil.which(program) or program, *arguments]
-    return subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
+PROFILE = os.environ.get("CROSSLOCK_BUILD_PROFILE") or "dist"
 
 
 def build_python() -> None:
-    run(sys.executable, "-m", "maturin", "build", "--locked", "--profile", PROFILE, "--out", DIST)
+    # maturin reads the tag off the symbols that the module uses, and refuses one that PyPI would.
+    options = ["--locked", "--profile", PROFILE, "--compatibility", "pypi", "--auditwheel", "repair"]
+    run(sys.executable, "-m", "maturin", "build", *options, "--out", DIST)
     run(sys.executable, "-m", "maturin", "sdist", "--out", DIST)
 
 
-def build_node(stage: Path) -> None:
-    """Without its `prepare` script the tarball needs no Rust. npm refuses it on other platforms."""
-    run("node", "node/prepare.mjs")
-    manifest = json.loads((ROOT / "package.json").read_text(encoding="utf-8"))
-    del manifest["scripts"], manifest["devDependencies"]
-    script = "import('./node/platform.mjs').then((it) => console.log(JSON.stringify(it.platformOf())))"
-    platform = json.loads(run("node", "--eval", script))
-    manifest.update(platform)
-    label = "-".join(value for [value] in platform.values() if value != "glibc")
-    for folder in manifest["files"]:
-        shutil.copytree(ROOT / folder, stage / folder)
-    (stage / "package.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-    [packed] = json.loads(run("npm", "pack", "--json", cwd=stage))
-    shutil.move(stage / packed["filename"], DIST / f"crosslock-{manifest['version']}-{label}.tgz")
+def build_node() -> None:
+    run("node", "node/prepare.mjs", CROSSLOCK_BUILD_PROFILE=PROFILE)
+    platform = run("node", "--print", "require('./node/dist/platform.js').platformName()").strip()
+    npm.pack_platform(platform, ROOT / "node/dist", DIST)
+    npm.pack_main(ROOT / "node/dist", DIST)
 
 
-def build_binary(stage: Path, version: str, target: Path) -> None:
-    run("cargo", "build", "--locked", "--package", "crosslock-cli", "--profile", PROFILE)
-    program = "crosslock.exe" if os.name == "nt" else "crosslock"
-    shutil.copy(target / ("debug" if PROFILE == "dev" else PROFILE) / program, stage)
+def build_binary(version: str, target: Path) -> None:
+    # With the feature that the addon uses, Cargo has nothing more to compile, but for musl's static linking.
+    options = ["--locked", "--profile", PROFILE, "--features", "crosslock/testing"]
+    run("cargo", "build", "--package", "crosslock-cli", *options)
+    program, archive = ("crosslock.exe", "zip") if os.name == "nt" else ("crosslock", "gztar")
     host = run("rustc", "--print", "host-tuple").strip()
-    shutil.make_archive(
-        str(DIST / f"crosslock-{version}-{host}"), "zip" if os.name == "nt" else "gztar", stage
-    )
+    with staging() as stage:
+        shutil.copy(target / ("debug" if PROFILE == "dev" else PROFILE) / program, stage)
+        shutil.copy(ROOT / "README.md", stage)
+        shutil.make_archive(str(DIST / f"crosslock-{version}-{host}"), archive, stage)
 
 
 def build_crates(version: str, target: Path) -> None:
@@ -61,28 +50,17 @@ def build_crates(version: str, target: Path) -> None:
         shutil.copy(target / "package" / f"{crate}-{version}.crate", DIST)
 
 
-def new_stage(folder: Path) -> Path:
-    folder.mkdir()
-    for name in ["README.md", "LICENSE"]:
-        shutil.copy(ROOT / name, folder)
-    return folder
-
-
 def main() -> None:
     workspace = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1"))
     version, target = workspace["packages"][0]["version"], Path(workspace["target_directory"])
     shutil.rmtree(DIST, ignore_errors=True)
     DIST.mkdir()
-    with tempfile.TemporaryDirectory() as scratch:
-        build_python()
-        build_node(new_stage(Path(scratch, "node")))
-        build_binary(new_stage(Path(scratch, "binary")), version, target)
-        build_crates(version, target)
+    build_python()
+    build_node()
+    build_binary(version, target)
+    build_crates(version, target)
     print(*sorted(DIST.iterdir()), sep="\n")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except subprocess.CalledProcessError as failure:
-        sys.exit(str(failure))
+    main()

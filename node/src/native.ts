@@ -1,5 +1,7 @@
 /** The addon's exports, as `bindings/node` defines them. They throw a `Failure`: see `operation.ts`. */
+import { join } from "node:path";
 import { withHasRef } from "./open-handles";
+import { nativeFolder } from "./platform";
 
 declare const kind: unique symbol;
 /** A Rust value that JavaScript can only pass back. */
@@ -150,5 +152,5 @@ interface Addon {
 
 export const native: Addon = withHasRef(
   () => false,
-  () => require("./crosslock.node"),
+  () => require(join(nativeFolder(), "crosslock.node")),
 );

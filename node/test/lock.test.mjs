@@ -194,7 +194,9 @@ test("one lock more than max_held is LimitExceeded", async () => {
   await client.withLock("a", () => assert.rejects(client.acquire("b"), LimitExceeded));
 });
 
-test("a wrong password is a StoreError that is not worth a retry, and does not show the password", async () => {
+test("a wrong password is a StoreError that is not worth a retry, and does not show the password", {
+  skip: !isAvailable("postgres"),
+}, async () => {
   const url = new URL(serverUrl("postgres"));
   url.password = "hunter2";
   const error = await connect(url)

@@ -1,11 +1,10 @@
 import assert from "node:assert/strict";
-import { execFileSync, spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { copyFileSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { test } from "node:test";
 import * as imported from "crosslock";
-import { cargoEnvironment, platformOf } from "../platform.mjs";
 import { fileUrl, folder, memoryUrl, program, root, unique } from "./support.mjs";
 
 test("import and require give the very same exports, and only the documented ones", () => {
@@ -75,29 +74,4 @@ test("a copy loaded after a reset of the module cache works beside the first", a
     console.log((await waiter).name);
   };
   assert.equal((await program(t, memoryUrl(), main).succeeds()).stdout, "a\n");
-});
-
-const linuxWith = (header) =>
-  platformOf({ platform: "linux", arch: process.arch, report: { getReport: () => ({ header }) } });
-const [glibc, musl] = [linuxWith({ glibcVersionRuntime: "2.36" }), linuxWith({})];
-
-test("only with musl is Cargo told to link the C library dynamically", () => {
-  const env = { RUSTFLAGS: "-g" };
-  assert.equal(cargoEnvironment(musl, env).RUSTFLAGS, "-g -C target-feature=-crt-static");
-  assert.equal(cargoEnvironment(glibc, env), env);
-  assert.equal(cargoEnvironment(platformOf({ platform: "darwin", arch: "arm64" }), env), env);
-});
-
-test("npm refuses a build for another C library", { skip: process.platform !== "linux" }, () => {
-  const install = (platform) => {
-    const [built, app] = [folder(), folder()];
-    writeFileSync(
-      join(built, "package.json"),
-      JSON.stringify({ name: "built", version: "1.0.0", ...platform }),
-    );
-    const words = ["install", "--offline", "--no-audit", "--install-links", "--prefix", app, built];
-    return spawnSync("npm", words, { encoding: "utf8" });
-  };
-  assert.equal(install(platformOf()).status, 0);
-  assert.match(install(platformOf().libc[0] === "glibc" ? musl : glibc).stderr, /EBADPLATFORM/);
 });

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { createHook } from "node:async_hooks";
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { compileFunction, createContext } from "node:vm";
 import { memoryUrl, root } from "./support.mjs";
@@ -11,13 +11,14 @@ import { memoryUrl, root } from "./support.mjs";
 function loadInSandbox() {
   const require = createRequire(join(root, "node/dist/index.js"));
   const parsingContext = createContext({ process, URL: class {} });
+  const names = ["exports", "require", "__dirname"];
   const loaded = new Map();
   return (function load(name) {
     const path = require.resolve(name);
     if (!path.endsWith(".js")) return require(name);
     if (!loaded.has(path)) {
-      const run = compileFunction(readFileSync(path, "utf8"), ["exports", "require"], { parsingContext });
-      run(loaded.set(path, {}).get(path), load);
+      const run = compileFunction(readFileSync(path, "utf8"), names, { parsingContext });
+      run(loaded.set(path, {}).get(path), load, dirname(path));
     }
     return loaded.get(path);
   })("./index.js");

@@ -1,7 +1,8 @@
 """A copy of the project in a repository of its own, released and installed with debug builds.
 
 Cargo takes all copies of a workspace for the same one, and tells them apart by file times alone. So these
-builds get a target folder of their own, seeded from the checkout's, and cannot disturb it.
+builds get a target folder of their own, and cannot disturb the checkout's. It is seeded from that one and
+then kept, because without the workspace's tests the dependencies have other features and are compiled again.
 """
 
 import fcntl
@@ -20,7 +21,7 @@ from support.workers import BUILT, ROOT
 
 class Project:
     def __init__(self, folder):
-        self.source, self.target = folder / "crosslock", folder / "target"
+        self.source, self.target = folder / "crosslock", BUILT.parent / "packaging"
         self.dist, self.git_url = self.source / "dist", self.source.as_uri()
         self.env = {
             **os.environ,
@@ -68,6 +69,13 @@ class Project:
             for part in [".fingerprint", "build", "deps"]:
                 shutil.copytree(BUILT / part, self.target / "debug" / part)
 
+    def forget_own_crates(self):
+        """What an earlier run built may be of other sources."""
+        for folder in (self.target / "debug" / ".fingerprint").glob("crosslock*"):
+            shutil.rmtree(folder)
+        for file in (self.target / "debug" / "deps").glob("*crosslock*"):
+            file.unlink()
+
     def trust_what_is_built(self):
         """Later clones have the same content but newer times. A file that one lacks still fails its build."""
         tomorrow = time.time() + 24 * 3600
@@ -78,13 +86,24 @@ class Project:
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("packaging"))
-    try:
-        project.copy_checkout()
+    project.copy_checkout()
+    if not project.target.exists():
         project.seed_target()
-        venv = Path(sys.prefix)
-        # With the environment that runs these tests, which must not be set up again.
-        project.run("make", "dist", f"VENV={venv}", f"--old-file={venv}/installed", cwd=project.source)
-        project.trust_what_is_built()
-        yield project
-    finally:
-        shutil.rmtree(project.target, ignore_errors=True)
+    project.forget_own_crates()
+    venv = Path(sys.prefix)
+    # With the environment that runs these tests, which must not be set up again.
+    project.run("make", "dist", f"VENV={venv}", f"--old-file={venv}/installed", cwd=project.source)
+    project.trust_what_is_built()
+    return project
+
+
+@pytest.fixture(scope="session")
+def without_rust(tmp_path_factory):
+    """A PATH that has Node, npm and the system's programs, and nothing of Rust's."""
+    folder = tmp_path_factory.mktemp("programs")
+    for name in ["node", "npm"]:
+        (folder / name).symlink_to(shutil.which(name))
+    for program in Path("/usr/bin").iterdir():
+        if not program.name.startswith(("cargo", "rust")) and not (folder / program.name).exists():
+            (folder / program.name).symlink_to(program)
+    return str(folder)

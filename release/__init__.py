@@ -1,0 +1,1 @@
+"""Builds, checks and publishes the release files. Each module says how it is run."""
