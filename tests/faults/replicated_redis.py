@@ -28,6 +28,12 @@ class Sentinel(servers.RedisSentinel):
     def __init__(self):
         super().__init__(down_after=DOWN_AFTER)
 
+    def start(self):
+        super().start()
+        # An old primary is then made a replica after 2 to 3 s. By default that takes up to 20 s.
+        for sentinel in self.sentinels:
+            sentinel.command("SENTINEL", "DEBUG", "INFO-PERIOD", "1000", "PUBLISH-PERIOD", "500")
+
     @property
     def announcers(self):
         return self.sentinels
@@ -102,7 +108,7 @@ def _failover(act, deployment, drops, injection):
         dropping = injection.dropping(notice=injection.ttl, forgets=True, splits=True)
         with dropping if drops else contextlib.nullcontext():
             act(deployment, injection, old=old, replaced=replaced, client=client, name=name, drops=drops)
-            # For the clients to hear of it. A sentinel's old primary takes writes for far longer.
+            # For the clients to hear of it. A sentinel's old primary takes writes for longer.
             time.sleep(ROUND_TRIP)
         old.start()
         until("the old primary to rejoin", deployment.is_whole)
