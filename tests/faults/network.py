@@ -8,10 +8,12 @@ import contextlib
 import ctypes
 import itertools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from servers import ServerError
@@ -81,10 +83,16 @@ class Network:
         return json.loads(_nft("list counter inet partitions dropped"))["nftables"][-1]["counter"]["packets"]
 
 
+def in_new_process(function, *arguments):
+    """For a caller that must stay in its own namespace, such as a test."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def _unshare():
     # Any other thread would stay behind, and make its sockets and rules in the machine's own namespace.
-    if len(os.listdir("/proc/self/task")) > 1:
-        raise ServerError("a run with partitions needs a new process, which has no other thread yet")
+    if not multiprocessing.parent_process() or len(os.listdir("/proc/self/task")) > 1:
+        raise ServerError("a cluster's run needs a new process with one thread; use `in_new_process`")
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
         cause = os.strerror(ctypes.get_errno())
         raise ServerError(f"cannot make a network namespace ({cause}); run the clusters' faults as root")

@@ -1,12 +1,10 @@
 """Partitions drop the right packets, leave nothing behind, and expose set-ups that are unsafe."""
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import subprocess
 import threading
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from functools import partial
@@ -18,7 +16,7 @@ import servers
 from servers.cluster import until
 from servers.install import install
 
-from .network import Network
+from .network import Network, in_new_process
 from .run import run
 from .scheduler import Goal
 from .topologies import SETUPS
@@ -31,11 +29,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 @pytest.fixture(autouse=True, scope="module")
 def faketime():
     install(["faketime"])
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def start_redis(cleanup, network):
@@ -97,7 +90,9 @@ def enter_beside_a_thread():
     Network(contextlib.ExitStack())
 
 
-def test_a_process_with_other_threads_is_refused():
+def test_the_main_process_and_one_with_other_threads_are_refused():
+    with pytest.raises(servers.ServerError, match="needs a new process"):
+        Network(contextlib.ExitStack())
     with pytest.raises(servers.ServerError, match="needs a new process"):
         in_new_process(enter_beside_a_thread)
 
