@@ -1,4 +1,4 @@
-"""Builds this platform's release files into dist/. It needs Cargo, npm and the maturin module.
+"""`python -m release.build` puts this platform's release files in dist/. It needs Cargo, npm and maturin.
 
 CROSSLOCK_BUILD_PROFILE=dev leaves optimisation out. Cargo's own variables apply.
 """
@@ -17,8 +17,8 @@ PROFILE = os.environ.get("CROSSLOCK_BUILD_PROFILE") or "dist"
 
 
 def build_python() -> None:
-    # maturin reads the tag off the symbols that the module uses, and refuses one that PyPI would.
-    options = ["--locked", "--profile", PROFILE, "--compatibility", "pypi", "--auditwheel", "repair"]
+    # maturin checks the module against its tag, and bundles any library that the tag does not promise.
+    options = ["--locked", "--profile", PROFILE, "--auditwheel", "repair"]
     run(sys.executable, "-m", "maturin", "build", *options, "--out", DIST)
     run(sys.executable, "-m", "maturin", "sdist", "--out", DIST)
 

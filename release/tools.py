@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def find(program: str | Path) -> str:
     """On Windows npm and the commands that it installs are batch files, which only `which` finds."""
-    return shutil.which(program) or sys.exit(f"{program} is not installed")
+    return shutil.which(str(program)) or sys.exit(f"{program} is not installed")
 
 
 def run(program: str | Path, *arguments: str | Path, cwd: Path = ROOT, **variables: str) -> str:
@@ -32,5 +32,7 @@ def run(program: str | Path, *arguments: str | Path, cwd: Path = ROOT, **variabl
 def staging() -> Iterator[Path]:
     """A folder to be archived, with the licence in it."""
     with tempfile.TemporaryDirectory() as folder:
+        # An archive records this mode, and unpacking it would give that to the user's folder.
+        os.chmod(folder, 0o755)
         shutil.copy(ROOT / "LICENSE", folder)
         yield Path(folder)

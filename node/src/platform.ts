@@ -2,6 +2,17 @@
 import { closeSync, existsSync, openSync, readSync } from "node:fs";
 import { dirname, join } from "node:path";
 
+// Spelt out for the tools that deploy only the files which they see required.
+const ADDONS: Record<string, () => string> = {
+  "linux-x64-glibc": () => require.resolve("@crosslock/linux-x64-glibc/crosslock.node"),
+  "linux-arm64-glibc": () => require.resolve("@crosslock/linux-arm64-glibc/crosslock.node"),
+  "linux-x64-musl": () => require.resolve("@crosslock/linux-x64-musl/crosslock.node"),
+  "linux-arm64-musl": () => require.resolve("@crosslock/linux-arm64-musl/crosslock.node"),
+  "darwin-x64": () => require.resolve("@crosslock/darwin-x64/crosslock.node"),
+  "darwin-arm64": () => require.resolve("@crosslock/darwin-arm64/crosslock.node"),
+  "win32-x64": () => require.resolve("@crosslock/win32-x64/crosslock.node"),
+};
+
 /** A build from source has them beside this file. */
 export function nativeFolder(): string {
   return existsSync(join(__dirname, "crosslock.node")) ? __dirname : platformFolder();
@@ -23,29 +34,27 @@ function usesMusl(): boolean {
 }
 
 function platformFolder(): string {
-  const { version, optionalDependencies } = require("../../package.json");
-  const name = `@crosslock/${platformName()}`;
-  if (!optionalDependencies?.[name]) {
+  const platform = platformName();
+  const findAddon = ADDONS[platform];
+  if (!findAddon) {
     throw new Error(
-      `crosslock has no ready-made build for ${platformName()}. ` +
+      `crosslock has no ready-made build for ${platform}. ` +
         "Install it from a clone or its git URL, which compiles it with Rust.",
     );
   }
-  const manifest = resolve(`${name}/package.json`);
-  const found = manifest && require(manifest).version;
-  if (manifest && found === version) return dirname(manifest);
+  const { version } = require("../../package.json");
+  let problem = "which is not installed";
+  try {
+    const folder = dirname(findAddon());
+    const found = require(join(folder, "package.json")).version;
+    if (found === version) return folder;
+    problem = `but found version ${found}`;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "MODULE_NOT_FOUND") throw error;
+  }
   throw new Error(
-    `crosslock needs its optional dependency ${name}@${version}, ` +
-      `${found ? `but found version ${found}` : "which is not installed"}. ` +
+    `crosslock needs its optional dependency @crosslock/${platform}@${version}, ${problem}. ` +
       "Install again on this machine with optional dependencies, as in `npm install --include=optional`. " +
       "If the lock file does not list that package, first delete the lock file and node_modules.",
   );
-}
-
-function resolve(file: string): string | undefined {
-  try {
-    return require.resolve(file);
-  } catch {
-    return undefined;
-  }
 }

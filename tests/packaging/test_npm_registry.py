@@ -56,6 +56,16 @@ class App:
     def differences(self):
         return differences_from_flock([self.command], STARTS, self.folder, self.env)
 
+    def pretend(self, platform):
+        """Has Node tell the package that it runs on `platform`."""
+        system, processor, *library = platform.split("-")
+        program = self.folder / "node"
+        program.write_text("/lib/ld-musl-x86_64.so.1" if library == ["musl"] else "/lib/ld-linux.so.2")
+        facts = {"platform": system, "arch": processor, "execPath": str(program)}
+        properties = json.dumps({key: {"value": value} for key, value in facts.items()})
+        (self.folder / "pretend.cjs").write_text(f"Object.defineProperties(process, {properties})")
+        return {"NODE_OPTIONS": "--require=./pretend.cjs"}
+
     def assert_fails_with(self, *phrases):
         for command in [TAKE_LOCK, [self.command, "status"]]:
             done = self.attempt(*command)
@@ -125,6 +135,8 @@ def test_lock_file_from_here_gives_each_platform_its_own_package(app):
         machine = map("--{}={}".format, ["os", "cpu", "libc"], platform.split("-"))
         app.run("npm", "ci", "--ignore-scripts", *machine)
         assert os.listdir(app.folder / "node_modules/@crosslock") == [platform]
+        ask = "require('./node_modules/crosslock/node/dist/platform.js').nativeFolder()"
+        assert app.run("node", "--print", ask, **app.pretend(platform)).endswith(f"/@crosslock/{platform}\n")
 
 
 def test_global_command_is_the_binary(app, tmp_path):
@@ -174,7 +186,6 @@ def test_native_files_of_another_version_are_refused(app):
 
 
 def test_platform_without_a_package_is_told_to_build_from_source(app):
-    (app.folder / "arch.cjs").write_text("Object.defineProperty(process, 'arch', { value: 'riscv64' })")
     app.run("npm", "install", "--cpu=riscv64", "crosslock")
-    app.env["NODE_OPTIONS"] = "--require=./arch.cjs"
+    app.env |= app.pretend("linux-riscv64-glibc")
     app.assert_fails_with("no ready-made build for linux-riscv64-glibc", "git URL")
