@@ -104,7 +104,7 @@ def _sweeper():
     folder = tempfile.mkdtemp(prefix="crosslock-", dir="/tmp")
     os.chmod(folder, 0o755)
     os.environ["CROSSLOCK_TEST_STATE"] = folder
-    command, tests = [sys.executable, "-m", "servers.sweeper", folder], Path(__file__).resolve().parents[1]
+    command, tests = [sys.executable, "-m", "faults.sweeper", folder], Path(__file__).resolve().parents[1]
     with subprocess.Popen(command, cwd=tests, stdin=subprocess.PIPE, start_new_session=True):
         yield
 

@@ -71,18 +71,21 @@ def die_during_a_cut(note):
         network = Network(cleanup, "redis")
         a, b = (start_redis(cleanup, network) for _ in range(2))
         b.freeze()
+        client = subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True)
+        client.send_signal(signal.SIGSTOP)
         with network.cut([(a, b)]):
-            note.write_text(f"{os.readlink('/proc/self/ns/net')} {a.folder.parent} {a.pid} {b.pid}")
+            namespace = os.readlink("/proc/self/ns/net")
+            note.write_text(f"{namespace} {a.folder.parent} {a.pid} {b.pid} {client.pid}")
             signal.raise_signal(signal.SIGKILL)
 
 
-def test_a_run_that_is_killed_leaves_no_server_in_its_namespace(tmp_path):
+def test_a_run_that_is_killed_leaves_no_process_in_its_namespace(tmp_path):
     with pytest.raises(BrokenProcessPool):
         in_new_process(die_during_a_cut, tmp_path / "note")
     namespace, folder, *pids = (tmp_path / "note").read_text().split()
     assert namespace != os.readlink("/proc/self/ns/net")
-    until("the servers' folder to go", lambda: not Path(folder).exists())
-    assert not any(Path(f"/proc/{pid}/ns/net").exists() for pid in pids)
+    until("its processes to end", lambda: not any(os.path.exists(f"/proc/{pid}/ns/net") for pid in pids))
+    assert not Path(folder).exists()
 
 
 def enter_beside_a_thread():
