@@ -43,6 +43,7 @@ def pack_platform(platform: str, built: Path, destination: Path) -> None:
         "version": VERSION,
         "description": f"The native files of crosslock for {platform}. Install `crosslock` instead.",
         "license": SOURCE["license"],
+        "main": "crosslock.node",
         **{key: [value] for key, value in zip(["os", "cpu", "libc"], platform.split("-"), strict=False)},
         # Keeps Yarn from leaving the files in a zip archive.
         "preferUnplugged": True,

@@ -4,13 +4,13 @@ import { dirname, join } from "node:path";
 
 // Spelt out for the tools that deploy only the files which they see required.
 const ADDONS: Record<string, () => string> = {
-  "linux-x64-glibc": () => require.resolve("@crosslock/linux-x64-glibc/crosslock.node"),
-  "linux-arm64-glibc": () => require.resolve("@crosslock/linux-arm64-glibc/crosslock.node"),
-  "linux-x64-musl": () => require.resolve("@crosslock/linux-x64-musl/crosslock.node"),
-  "linux-arm64-musl": () => require.resolve("@crosslock/linux-arm64-musl/crosslock.node"),
-  "darwin-x64": () => require.resolve("@crosslock/darwin-x64/crosslock.node"),
-  "darwin-arm64": () => require.resolve("@crosslock/darwin-arm64/crosslock.node"),
-  "win32-x64": () => require.resolve("@crosslock/win32-x64/crosslock.node"),
+  "linux-x64-glibc": () => require.resolve("@crosslock/linux-x64-glibc"),
+  "linux-arm64-glibc": () => require.resolve("@crosslock/linux-arm64-glibc"),
+  "linux-x64-musl": () => require.resolve("@crosslock/linux-x64-musl"),
+  "linux-arm64-musl": () => require.resolve("@crosslock/linux-arm64-musl"),
+  "darwin-x64": () => require.resolve("@crosslock/darwin-x64"),
+  "darwin-arm64": () => require.resolve("@crosslock/darwin-arm64"),
+  "win32-x64": () => require.resolve("@crosslock/win32-x64"),
 };
 
 /** A build from source has them beside this file. */

@@ -181,7 +181,8 @@ def test_modules_and_lock_file_of_another_platform_are_explained(app):
 
 def test_native_files_of_another_version_are_refused(app):
     app.run("npm", "install", "crosslock")
-    (app.folder / "node_modules/@crosslock" / HERE / "package.json").write_text('{"version": "0.0.1"}')
+    manifest = app.folder / "node_modules/@crosslock" / HERE / "package.json"
+    manifest.write_text(manifest.read_text().replace(npm.VERSION, "0.0.1"))
     assert "but found version 0.0.1" in app.attempt(*TAKE_LOCK).stderr
 
 
