@@ -23,6 +23,7 @@ def test_release_builds_each_platform_that_the_npm_package_depends_on():
     assert re.findall(r"- \{ name: ([\w-]+)", (WORKFLOWS / "release.yml").read_text()) == npm.PLATFORMS
 
 
+@pytest.mark.slow
 def test_only_the_tag_of_this_version_may_be_released():
     def complaint(tag):
         done = subprocess.run([sys.executable, "-m", "release.check_tag", tag], cwd=ROOT, capture_output=True)
