@@ -1,18 +1,18 @@
 """Judges a history by the guarantees. It goes by what clients were told, never by what the store thinks."""
 
-import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from .history import History
+from . import call_rules
+from .history import ALONE, ROUND_TRIP, History
 
 # Once faults stop, every name and every client must get a grant within `ttl` and this.
 RECOVERY_MARGIN = 8
-# Added to the time within which a dropped lock must be noticed, for a round trip on a busy machine.
-ROUND_TRIP = 1
 # A new leader is due within `ttl`, the store's lateness and this: a round trip, and a pause after an error.
 SUCCESSION_MARGIN = 2
+# The rule that an overlap breaks, by the earlier hold's mode. The first two go for the later hold as well.
+_OVERLAP_RULES = {"lead": "two-leaders", "shared": "beside-reader", "lease": "lease-cut", "run": "job-alive"}
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,19 @@ class Verdict:
 
 def check(history: History):
     verdict = Verdict()
-    for rule in (_exclusion, _tokens, _writes, _losses, _silences, _recovery, _leftovers):
-        rule(history, verdict)
-    for rule in (_sharing, _marks, _successions, _cut_offs):
+    names = history.grants_by_name()
+    for rule in (_exclusion, _tokens, _marks):
+        rule(history, verdict, names)
+    for rule in (
+        _writes,
+        _losses,
+        _silences,
+        _recovery,
+        _leftovers,
+        _successions,
+        _cut_offs,
+        *call_rules.ALL,
+    ):
         rule(history, verdict)
     for time, text in history.problems:
         verdict.fail("unexpected", time, text)
@@ -69,53 +79,52 @@ def check(history: History):
     return verdict
 
 
-def _overlaps(history):
-    """Each hold, with each other that was granted its name while it was valid."""
-    for holds in history.grants_by_name().values():
-        valid = []
-        for later in holds:
-            valid = [hold for hold in valid if hold.valid_until > later.granted]
-            for earlier in valid:
-                # A grant that was never seen valid may be an old one, recorded after a pause.
-                if later.valid_until is not None or later.asked > earlier.granted:
-                    yield earlier, later
-            if later.valid_until is not None:
-                valid.append(later)
+def _overlaps(holds):
+    """Each hold of one name, with each other that was granted while it was valid."""
+    valid = []
+    for later in holds:
+        valid = [hold for hold in valid if hold.valid_until > later.granted]
+        for earlier in valid:
+            # A grant that was never seen valid may be an old one, recorded after a pause.
+            if later.valid_until is not None or later.asked > earlier.granted:
+                yield earlier, later
+        if later.valid_until is not None:
+            valid.append(later)
 
 
 def _are_readers(*holds):
     return all(hold.mode == "shared" for hold in holds)
 
 
-def _exclusion(history, verdict):
-    for earlier, later in _overlaps(history):
-        if not _are_readers(earlier, later):
-            _judge_overlap(history, verdict, earlier, later)
-
-
-def _sharing(history, verdict):
-    """Readers that only ever take turns would pass every other rule."""
-    pairs = (pair for pair in _overlaps(history) if _are_readers(*pair))
-    verdict.readers_together = len({later.id for earlier, later in pairs if earlier.client != later.client})
-    has_readers = any(map(_are_readers, history.holds.values()))
-    if has_readers and history.faults_ended is not None and not verdict.readers_together:
+def _exclusion(history, verdict, names):
+    together = set()
+    for name, holds in names.items():
+        for earlier, later in _overlaps(holds):
+            if not _are_readers(earlier, later):
+                _judge_overlap(history, verdict, name, earlier, later)
+            elif earlier.client != later.client:
+                together.add(later.id)
+    verdict.readers_together = len(together)
+    # Readers that only ever take turns would pass every other rule.
+    has_readers = any(hold.mode == "shared" for hold in history.holds.values())
+    if has_readers and history.faults_ended is not None and not together:
         verdict.fail("readers-apart", history.faults_ended, "no two processes ever shared a lock")
 
 
-def _judge_overlap(history, verdict, earlier, later):
-    start, both = later.granted, f"{earlier.id} and {later.id} both held {later.name}"
+def _judge_overlap(history, verdict, name, earlier, later):
+    start, both = later.granted, f"{earlier.id} and {later.id} both held {name}"
     # The one that was recorded later can be the one that was dropped, if its grant was then on the way.
     suspects = [earlier, later] if later.asked < earlier.granted else [earlier]
     causes = [
         (hold, drop)
         for hold in suspects
         for drop in history.drops
-        if drop.start < start and _could_drop(drop, hold)
+        if drop.start < start and drop.could_take(hold)
     ]
     if not causes:
         length = min(earlier.valid_until, later.valid_until or start) - start
-        modes = {earlier.mode, later.mode}
-        rule = "two-leaders" if "lead" in modes else "beside-reader" if "shared" in modes else "overlap"
+        mode = later.mode if later.mode in ("lead", "shared") else earlier.mode
+        rule = _OVERLAP_RULES.get(mode, "overlap")
         return verdict.fail(rule, start, f"{both} for {length:.3f} s")
 
     def length(hold):
@@ -123,36 +132,38 @@ def _judge_overlap(history, verdict, earlier, later):
 
     hold, drop = min(causes, key=lambda pair: (pair[0].outcome == "released", -pair[1].notice))
     is_unreported, is_cut_off = hold.outcome == "released", drop.notice >= history.ttl
-    verdict.windows.append(Window(drop.kind, hold.name, start, length(hold), is_unreported))
+    verdict.windows.append(Window(drop.kind, name, start, length(hold), is_unreported))
+    if hold.mode == "lease":
+        return  # Nothing is promised to tell its owner.
+    notice = drop.notice + (call_rules.KILL_GRACE if hold.mode == "run" else 0)
     split_lasted = max(0, drop.end - start) if drop.splits else 0
-    if length(hold) > split_lasted + drop.notice + ROUND_TRIP:
+    if length(hold) > split_lasted + notice + ROUND_TRIP:
         verdict.fail("window", start, f"{both}, and {hold.id} was valid for {length(hold):.3f} s more")
     if is_unreported and not is_cut_off:
         verdict.fail("silent-loss", hold.release, f"{both} after {drop.kind}, yet {hold.id} released cleanly")
 
 
-def _could_drop(drop, hold):
-    if drop.hold is not None:
-        return drop.hold == hold.id
-    existed = hold.asked < drop.end and hold.granted < drop.end + ROUND_TRIP
-    return existed and drop.client in (None, hold.client)
-
-
 def _were_split(history, earlier, later):
     """Whether a failover that does not wait for replicas may have kept one of them from the other."""
     splits = (drop for drop in history.drops if drop.splits and drop.start < later.granted)
-    return any(_could_drop(drop, earlier) for drop in splits)
+    return any(drop.could_take(earlier) for drop in splits)
 
 
-def _tokens(history, verdict):
+def _began_late(history, job, other):
+    """A job records its grant after its token is drawn, and the store may drop its lock in between."""
+    is_late = job.mode == "run" and job.asked < other.granted < job.granted
+    return is_late and history.could_have_dropped(job, other.granted)
+
+
+def _tokens(history, verdict, names):
     """A token is confirmed after its grant was recorded, so those records are in the store's order."""
-    for holds in history.grants_by_name().values():
-        fenced = [hold for hold in holds if hold.token is not None]
+    for name, holds in names.items():
+        fenced = [hold for hold in holds if hold.token is not None and hold.name == name]
         for hold in fenced:
             if not 0 < hold.token < 2**63:
                 verdict.fail("token", hold.granted, f"{hold.id} got {hold.token}, which is out of range")
         for earlier, later in _in_token_order(fenced):
-            if later.token > earlier.token:
+            if later.token > earlier.token or _began_late(history, later, earlier):
                 continue
             if _were_split(history, earlier, later):
                 verdict.excused["token"] += 1
@@ -181,7 +192,7 @@ def _writes(history, verdict):
             continue
         hold = history.holds[write.hold]
         successor = newest.setdefault(hold.name, hold)
-        if hold.granted >= successor.granted:
+        if hold.granted >= successor.granted or _began_late(history, successor, hold):
             newest[hold.name] = hold
         elif _were_split(history, hold, successor):
             verdict.excused["stale-write"] += 1
@@ -207,13 +218,14 @@ def _losses(history, verdict):
 
 def _silences(history, verdict):
     """A grant during a silence was either made up, or came by a way that the faults do not reach."""
-    granted = list(itertools.chain(*history.grants_by_name().values()))
+    silences = defaultdict(list)
     for fault in history.faults:
         if fault.silence:
-            start, end = fault.silence
-            for hold in granted:
-                if start < hold.asked and hold.granted < end and hold.client == fault.client:
-                    verdict.fail("bypass", hold.granted, f"{hold.id} was granted during {fault.kind}")
+            silences[fault.client].append((fault.kind, *fault.silence))
+    for hold in history.holds.values():
+        for kind, start, end in silences[hold.client] if hold.granted is not None else ():
+            if start < hold.asked and hold.granted < end:
+                verdict.fail("bypass", hold.granted, f"{hold.id} was granted during {kind}")
 
 
 def _cut_offs(history, verdict):
@@ -228,8 +240,8 @@ def _cut_offs(history, verdict):
             verdict.fail("unconfirmed", grants[0], text)
 
 
-def _marks(history, verdict):
-    for runs in history.grants_by_name().values():
+def _marks(history, verdict, names):
+    for runs in names.values():
         marked = []
         for later in (run for run in runs if run.within):
             # A run starts after it was asked for, so its mark lasts at least this long.
@@ -256,7 +268,7 @@ def _had_to_see_mark(history, earlier, later):
     if later.asked > earlier.ended:
         return True
     # It was already waiting. The mark comes before the release, so only a lock that ended early lets it by.
-    was_dropped = any(drop.start < later.granted and _could_drop(drop, earlier) for drop in history.drops)
+    was_dropped = history.could_have_dropped(earlier, later.granted)
     return earlier.outcome == "released" and later.valid_until is not None and not was_dropped
 
 
@@ -271,7 +283,7 @@ def succession_limit(history):
 
 def wait_for_successor(history, ousting):
     """How long after the ousting another client led."""
-    terms = (hold for hold in history.holds.values() if hold.mode == "lead" and hold.client != ousting.client)
+    terms = (term for term in history.terms if term.client != ousting.client)
     starts = (term.granted for term in terms if (term.valid_until or 0) > ousting.time)
     return max(0, min(starts, default=math.inf) - ousting.time)
 
@@ -292,10 +304,12 @@ def waits_since_faults(history):
         is_new = (
             hold.granted is not None and hold.granted > history.faults_ended and hold.valid_until is not None
         )
+        wait = hold.granted - history.faults_ended if is_new else math.inf
         for who in (hold.name, hold.client):
-            waits[who] = min(
-                waits.get(who, math.inf), hold.granted - history.faults_ended if is_new else math.inf
-            )
+            if wait <= waits.get(who, math.inf):
+                waits[who] = wait
+    # A semaphore's later slots need not be used, nor the names of the client that is dead.
+    waits = {who: wait for who, wait in waits.items() if "#" not in who and not who.startswith(ALONE)}
     waits.pop(history.not_replaced, None)
     return waits
 

@@ -60,10 +60,13 @@ def far_ports():
 
 
 class Client:
-    """It outlives its process: `start` starts a new one, with a plan from `make_plan(label, url)`."""
+    """It outlives its process: `start` starts a new one, with a plan from `make_plan(client, label)`.
 
-    def __init__(self, name, language, topology, folder, make_plan):
-        self.name, self.language = name, language
+    Signals go to its process group, and so to its forks and its `crosslock run`, but not to the job of that.
+    """
+
+    def __init__(self, name, language, topology, folder, make_plan, has_own_clock=True):
+        self.name, self.language, self.has_own_clock = name, language, has_own_clock
         self._folder, self._make_plan = folder, make_plan
         self.proxy_to, self._relays = {}, []
         for address in topology.addresses:
@@ -96,14 +99,15 @@ class Client:
 
     def start(self):
         self._incarnation += 1
-        self._plan = self._make_plan(f"{self.name}.{self._incarnation}", self.url)
+        self._plan = self._make_plan(self, f"{self.name}.{self._incarnation}")
+        faketime = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
         with self._history.open("a") as output:
             self.process = launch(
                 self.language,
                 self._plan,
                 self._folder,
                 output,
-                LD_PRELOAD=str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
+                LD_PRELOAD=str(faketime) if self.has_own_clock else "",
                 FAKETIME_TIMESTAMP_FILE=str(self._clock),
                 FAKETIME_CACHE_DURATION="1",
                 FAKETIME_DONT_FAKE_MONOTONIC="1",
@@ -115,7 +119,9 @@ class Client:
     def kill(self):
         process, self.process = self.process, None
         if process:
-            process.kill()
+            # One that has exited and been reaped may have left no group.
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
             # libfaketime removes these only at a normal exit. Until it is reaped, the id is not reused.
             for name in ("faketime_shm", "sem.faketime_sem"):
                 Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
@@ -127,11 +133,11 @@ class Client:
 
     def freeze(self):
         self.require_alive()
-        self.process.send_signal(signal.SIGSTOP)
+        os.killpg(self.process.pid, signal.SIGSTOP)
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
 
     def set_clock(self, offset):
         """Steps its wall clock to `offset` seconds from the true time."""

@@ -11,31 +11,25 @@ import traceback
 from functools import partial
 
 from servers.install import install
-from support.workers import BUILT
 
 from . import report, timeline
+from .goals import SIZES, goal_for
 from .run import run
-from .scheduler import Goal
+from .summary import OUTPUT, source, summarise
 from .topologies import SETUPS
-
-OUTPUT = BUILT.parent / "faults"
-
-
-# For each size: what the full number of grants is divided by, the faults that must hit, and the time allowed.
-SIZES = {"short": (50, 0, 600), "medium": (10, 100, 1200), "full": (1, 100, 2400)}
-
-
-def goal_for(size, store):
-    divisor, faults, seconds = SIZES[size]
-    return Goal(SETUPS[store].grants // divisor, faults, seconds)
 
 
 def run_and_summarise(store, seed, size):
-    began, folder = time.monotonic(), OUTPUT / store
+    began, folder, tested = time.monotonic(), OUTPUT / store, source()
     history, verdict = run(store, seed, goal_for(size, store), folder)
+    tested["is_clean"] &= source() == tested
+    summary = summarise(
+        history, verdict, time.monotonic() - began, store=store, size=size, seed=seed, **tested
+    )
+    summary.save()
     (folder / "history.pickle").write_bytes(pickle.dumps(history))
     (folder / "timeline.svg").write_text(timeline.draw_highlight(history, verdict, f"{store}, seed {seed}"))
-    return report.summarise(store, history, verdict, time.monotonic() - began)
+    return summary
 
 
 def attempt(seed, size, store):
@@ -44,7 +38,7 @@ def attempt(seed, size, store):
         summary = run_and_summarise(store, seed, size)
     except Exception:
         return store, None, traceback.format_exc()
-    return store, summary, "".join(f"  {each.rule}: {each.text}\n" for each in summary.violations[:20])
+    return store, summary, "".join(f"  {each}\n" for each in summary.violations[:20])
 
 
 def unwind_on_termination():
@@ -95,6 +89,7 @@ def main():
         # Leaving the block would terminate workers that are already exiting.
         pool.close()
         pool.join()
-    print(f"\n{report.tables([summaries[store] for store in stores if summaries[store]])}")
+    if finished := [summaries[store] for store in stores if summaries[store]]:
+        print(f"\n{report.tables(finished)}")
     if failed:
         sys.exit(f'\nTo repeat: make faults SIZE={size} SEED={seed} STORES="{" ".join(failed)}"')

@@ -3,33 +3,49 @@
 A workload appends each event with one system call, as `TIME EVENT HOLD DETAIL`, so SIGKILL loses nothing.
 A hold's id is `CLIENT.INCARNATION.TASK.NUMBER`. The events, and when their time is read:
 
-    ask NAME MODE       before the acquire; `once` adds its `within`
-    grant WALL-CLOCK    after it; or else busy, skip, cancel, outage MESSAGE (retryable) or error MESSAGE
+    ask NAME MODE LIMIT before the acquire
+    grant WALL SLOT     after it, with the time of day; or else busy, skip, cancel, outage MESSAGE (which is
+                        retryable) or error MESSAGE
     token NUMBER        after it was drawn; or else lost, outage or error
     valid               before a check that found the hold valid
-    lost                after a check that found it lost
+    renewed             before the call that renewed a lease
+    inherited           after a forked child found its parent's hold valid
+    lost                after a check or a lease's renewal that found it lost
     told                after the loss was announced, by `wait_lost` or the abort signal
     release             before the release
     released, raised    after it returned, or raised LockLost
-    ended               in place of those, when a term ends, or a run of `once` or its mark fails
+    ended               in place of those, when there is no such answer; it changes no earlier outcome
     idle                when all the process's tasks have ended
 
-The modes are lock, shared, once, no-retry (`once` with `retry=False`) and lead (a term of an election).
+plan.py lists the modes, and what the limit of each is.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from sys import intern
+
+# Added to the time within which something must be noticed, for a round trip on a busy machine.
+ROUND_TRIP = 1
+# A lease may be this much shorter than its ttl, for the rounding of the store's clock.
+LEASE_MARGIN = 0.05
+# The start of the names that only one client uses. It sorts before the other names.
+ALONE = "alone-"
 
 
-@dataclass
+@dataclass(slots=True)
 class Hold:
     """One acquisition, granted or not."""
 
     id: str
+    client: str
+    # The lock that its token belongs to. Once a semaphore is granted, that is the lock of its slot.
     name: str
     asked: float
     mode: str = "lock"
-    within: float = 0
+    limit: float = 0
+    # The other names of a `lock_all`.
+    others: tuple = ()
+    slot: int = 0
     granted: float | None = None
     # Lost is final, so the hold was valid from `granted` to this.
     valid_until: float | None = None
@@ -42,10 +58,18 @@ class Hold:
     outcome: str | None = None
     ended: float | None = None
     wall_clock: float | None = None
+    # Until when the store has said that a lease lasts.
+    promised: float | None = None
+    # When a forked child found it valid.
+    inherited: float | None = None
 
     @property
-    def client(self):
-        return self.id.partition(".")[0]
+    def within(self):
+        return self.limit if self.mode in ("once", "no-retry") else 0
+
+    @property
+    def workload(self):
+        return self.client.partition("-")[0], self.mode
 
 
 @dataclass
@@ -77,6 +101,12 @@ class Drop:
     forgets: bool = False
     # Two primaries may each have granted locks and tokens until `end`, so `notice` counts from then.
     splits: bool = False
+
+    def could_take(self, hold):
+        if self.hold is not None:
+            return self.hold == hold.id
+        existed = hold.asked < self.end and hold.granted < self.end + ROUND_TRIP
+        return existed and self.client in (None, hold.client)
 
 
 @dataclass
@@ -115,7 +145,12 @@ class History:
     ttl: float
     # How long after the ttl the store may still keep the lock of a silent holder.
     lateness: float = 1
+    # Each pair of a language and a mode that must get a grant, and how many grants each has had.
+    workloads: set = field(default_factory=set)
+    grants: Counter = field(default_factory=Counter)
     holds: dict = field(default_factory=dict)
+    # Those of the election.
+    terms: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     drops: list = field(default_factory=list)
     oustings: list = field(default_factory=list)
@@ -135,40 +170,67 @@ class History:
     open: dict = field(default_factory=dict)
 
     def add(self, line):
-        time, event, id, detail = [*line.split(maxsplit=3), ""][:4]
+        time, event, id, *details = line.split()
         time = float(time)
         self.counts[event] += 1
         if event == "ask":
-            name, mode, within = [*detail.split(), 0][:3]
-            self.holds[id] = self.open[id] = Hold(id, name, time, mode, float(within))
-        if event == "error":
-            self.problems.append((time, f"{id} got the error {detail}"))
-        if event in ("ask", "idle"):
+            return self._ask(id, time, *details)
+        if event == "idle":
             return
         hold = self.holds[id]
+        if event == "error":
+            self.problems.append((time, f"{id} got the error {' '.join(details)}"))
         match event:
-            case "grant":
-                hold.granted, hold.wall_clock = time, float(detail)
-                self.counts[f"{hold.mode} grant"] += 1
-            case "token":
-                hold.token, hold.token_drawn = int(detail), time
             case "valid":
                 hold.valid_until = time
+            case "grant":
+                self._grant(hold, time, *details)
+            case "release":
+                hold.release = time
+            case "token":
+                hold.token, hold.token_drawn = int(details[0]), time
+            case "renewed":
+                hold.promised = time + self.ttl - LEASE_MARGIN
+            case "inherited":
+                hold.inherited = time
             case "lost":
                 hold.lost = hold.lost or time
             case "told":
                 hold.told = True
-            case "release":
-                hold.release = time
             case "outage" | "error" if hold.granted is not None:
                 pass
-            case "busy" | "skip" | "cancel" | "outage" | "error" | "released" | "raised" | "ended":
-                hold.outcome, hold.ended = event, time
-                del self.open[id]
+            case "released" | "busy" | "skip" | "cancel" | "outage" | "error" | "raised" | "ended":
+                if self.open.pop(id, None):
+                    hold.outcome, hold.ended = event, time
                 if event == "released":
                     hold.valid_until = hold.release
             case _:
                 raise ValueError(f"unknown event in {line!r}")
+        if hold.promised:
+            # Nobody checks a lease. It counts for as long as it was promised, even if its process is dead.
+            end = min(each for each in (hold.promised, hold.release, hold.lost) if each)
+            hold.valid_until = end if end > hold.granted else None
+
+    def _ask(self, id, time, names, mode, limit=0):
+        name, *others = map(intern, names.split(","))
+        client = intern(id.partition(".")[0])
+        self.holds[id] = self.open[id] = Hold(id, client, name, time, intern(mode), float(limit), (*others,))
+        if mode == "lead":
+            self.terms.append(self.holds[id])
+
+    def _grant(self, hold, time, wall_clock, slot=0):
+        hold.granted, hold.wall_clock, hold.slot = time, float(wall_clock), int(slot)
+        self.grants[hold.workload] += 1
+        if hold.slot > 1:
+            hold.name += f"#{hold.slot}"
+        if hold.mode == "lease":
+            hold.promised = hold.asked + self.ttl - LEASE_MARGIN
+
+    def never_granted(self):
+        return {workload for workload in self.workloads if not self.grants[workload]}
+
+    def could_have_dropped(self, hold, before):
+        return any(drop.start < before and drop.could_take(hold) for drop in self.drops)
 
     def end_holds_of(self, client):
         """Ends the open holds of a client that has been killed."""
@@ -178,8 +240,9 @@ class History:
 
     def grants_by_name(self):
         """Each name's granted holds, in order."""
-        names = {hold.name: [] for hold in self.holds.values()}
+        names = defaultdict(list)
         granted = (hold for hold in self.holds.values() if hold.granted is not None)
         for hold in sorted(granted, key=lambda hold: hold.granted):
-            names[hold.name].append(hold)
-        return names
+            for name in (hold.name, *hold.others):
+                names[name].append(hold)
+        return dict(names)

@@ -40,7 +40,7 @@ class Injection:
 
     @contextlib.contextmanager
     def on_client(self, role=None):
-        """A client that no other fault is using: a long lock's `holder`, a `runner`, a `waiter`, or any."""
+        """A client that no other fault is using: one with a role of state.py, or any."""
         with self.state.reserve_client(role, self.rng) as client:
             if client is None:
                 raise NoTarget
@@ -116,6 +116,8 @@ def _step_clock(injection):
     """The clock stays off until the next such fault, so most of a run has clocks that disagree."""
     offset = injection.rng.choice([-1, 1]) * injection.rng.randrange(120, 600)
     with injection.on_client("holder") as client:
+        if not client.has_own_clock:
+            raise NoTarget
         client.set_clock(offset)
         true_time_at_zero = time.time() - time.monotonic()
 
@@ -223,6 +225,8 @@ def client_faults(kind):
         "pause runner": partial(_pause, "runner"),
         "pause holder": partial(_pause, "holder"),
         "pause waiter": partial(_pause, "waiter"),
+        "kill wrapper": partial(kill, "wrapper"),
+        "pause wrapper": partial(_pause, "wrapper"),
         "step clock": _step_clock,
     }
     if kind.networked:

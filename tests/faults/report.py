@@ -1,65 +1,20 @@
-"""The figures of finished runs, as Markdown tables."""
+"""Summaries as Markdown. `python -m faults.report` writes the saved ones into docs/faults.md."""
 
+import sys
+import textwrap
 from collections import Counter
-from dataclasses import dataclass
+
+from support.workers import ROOT
+
+from .summary import Summary
+from .topologies import SETUPS
+
+PAGE = ROOT / "docs" / "faults.md"
+BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 
 
-@dataclass
-class Summary:
-    store: str
-    figures: dict
-    hits: Counter
-    violations: list
-
-
-def summarise(store, history, verdict, seconds):
-    hits = Counter(fault.kind for fault in history.faults if fault.hit)
-    longest = max((window.length for window in verdict.windows), default=None)
-    figures = {
-        "`ttl`, s": history.ttl,
-        "Grants": history.counts["grant"],
-        "Tokens": history.counts["token"],
-        "Timeouts": history.counts["busy"],
-        "Cancellations": history.counts["cancel"],
-        "Store errors": history.counts["outage"],
-        "Losses reported": history.counts["raised"],
-        "Stale writes refused": sum(not write.accepted for write in history.writes),
-        "Windows": len(verdict.windows),
-        "Longest window, s": longest,
-        "Windows unreported": sum(window.is_unreported for window in verdict.windows),
-        "Shared grants": history.counts["shared grant"] or None,
-        "Readers beside another": verdict.readers_together or None,
-        "`once` runs": history.counts["once grant"],
-        "`once` runs, no retry": history.counts["no-retry grant"],
-        "`once` skips": history.counts["skip"],
-        "Terms": history.counts["lead grant"],
-        "Leaders ousted": len(verdict.successions),
-        "Longest succession, s": max(verdict.successions, default=None),
-        **(_failovers(history, verdict) if history.cut_offs else {}),
-        "Recovery, s": verdict.recovery,
-        "Run time, s": round(seconds),
-        "**Faults**": hits.total(),
-        "**Violations**": len(verdict.violations),
-    }
-    return Summary(store, figures, hits, verdict.violations)
-
-
-def _failovers(history, verdict):
-    """What a deposed primary did, and what came of it."""
-    grants = [delay for delays in verdict.cut_off_grants for delay in delays]
-    causes = sorted({drop.kind for drop in history.drops if drop.splits})
-    lengths = {cause: [each.length for each in verdict.windows if each.cause == cause] for cause in causes}
-    return {
-        "Longest cut-off, s": max(cut.end - cut.start for cut in history.cut_offs),
-        "Earliest promotion after a cut, s": min(cut.promoted - cut.start for cut in history.cut_offs),
-        "Latest grant after a cut, s": max(grants, default=None),
-        "Grants while cut off": len(grants),
-        **{f"Windows, {cause}": len(each) for cause, each in lengths.items()},
-        **{f"Longest, {cause}, s": max(each) for cause, each in lengths.items() if each},
-        "Tokens out of order": verdict.excused["token"],
-        "Stale writes accepted": verdict.excused["stale-write"],
-        "Marks missed": verdict.excused["mark"],
-    }
+class NotPublishable(Exception):
+    pass
 
 
 def table(corner, columns):
@@ -80,8 +35,77 @@ def _cell(value):
     return f"{value:,.2f}" if isinstance(value, float) else f"{value:,}"
 
 
+def _by_row(corner, rows):
+    headings = next(iter(rows.values()))
+    return table(corner, {heading: {row: rows[row].get(heading) for row in rows} for heading in headings})
+
+
+def _totals(rows):
+    """Counts are added up. Of times in seconds, which have fractions, it gives the longest."""
+    totals = {}
+    for heading in rows[0]:
+        values = [row[heading] for row in rows if row[heading] is not None]
+        totals[heading] = (max if any(isinstance(each, float) for each in values) else sum)(values or [0])
+    return totals
+
+
+def _counts(opening, counts):
+    total = sum(map(Counter, counts), Counter())
+    # Filling must not part a name from its number.
+    items = ", ".join(f"`{name}` {count:,}".replace(" ", "\0") for name, count in total.most_common())
+    return textwrap.fill(f"{opening} {items}.", 120, break_on_hyphens=False).replace("\0", " ")
+
+
 def tables(summaries):
-    kinds = sorted({kind for summary in summaries for kind in summary.hits})
-    hits = {summary.store: {kind: summary.hits.get(kind) for kind in kinds} for summary in summaries}
-    figures = {summary.store: summary.figures for summary in summaries}
-    return f"{table('Faults that hit', hits)}\n\n{table('', figures)}"
+    rows = {f"`{summary.store}`": summary.figures for summary in summaries}
+    parts = [
+        _by_row("Set-up", rows | {"**All**": _totals(list(rows.values()))}),
+        _counts("**Grants by workload:**", (summary.grants for summary in summaries)),
+        _counts("**Faults by kind:**", (summary.hits for summary in summaries)),
+    ]
+    if failovers := {f"`{summary.store}`": summary.failovers for summary in summaries if summary.failovers}:
+        parts.append(_by_row("Redis failovers", failovers))
+    return "\n\n".join(parts)
+
+
+def results(summaries):
+    """Refuses what is not one full run of one commit's release build. It never leaves out a failed run."""
+    if not summaries:
+        raise NotPublishable("no run has saved a summary")
+    latest = Counter(summary.commit for summary in summaries).most_common(1)[0][0]
+    objections = {
+        f"ran on another commit than {latest[:7]}": lambda summary: summary.commit != latest,
+        "ran with changes that were not committed": lambda summary: not summary.is_clean,
+        "did not run a release build": lambda summary: summary.profile != "release",
+        "did not run at the full size": lambda summary: summary.size != "full",
+    }
+    for text, applies in objections.items():
+        if stores := [summary.store for summary in summaries if applies(summary)]:
+            raise NotPublishable(f"{', '.join(stores)} {text}")
+    totals, seeds = _totals([each.figures for each in summaries]), sorted({each.seed for each in summaries})
+    opening = (
+        f"On {len(summaries)} set-ups, release builds of commit `{latest[:7]}` made"
+        f" **{totals['Grants']:,} grants through {totals['Faults']:,} faults,"
+        f" with {totals['Violations']:,} violations.** The seed was {' or '.join(map(str, seeds))}."
+    )
+    if missing := [store for store in SETUPS if store not in {summary.store for summary in summaries}]:
+        opening += f" There is no finished run of {', '.join(f'`{store}`' for store in missing)}."
+    return f"{textwrap.fill(opening, 120)}\n\n{tables(summaries)}"
+
+
+def with_results(page, text):
+    before, rest = page.split(BEGIN)
+    return f"{before}{BEGIN}\n\n{text}\n\n{END}{rest.split(END)[1]}"
+
+
+def main():
+    try:
+        text = results([summary for store in sorted(SETUPS) if (summary := Summary.load(store))])
+    except NotPublishable as objection:
+        sys.exit(f"{PAGE.name} is unchanged, because {objection}.")
+    PAGE.write_text(with_results(PAGE.read_text(), text))
+    print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -37,24 +37,31 @@ def run(store, seed, goal, folder, flaw=None):
         writes = []
         cleanup.enter_context(FencedResource(flags / "resource", writes.append))
 
-        def make_plan(label, url):
-            # A flaw shows only in a hold that outlasts the fault.
-            longest = 5 if flaw else 2
+        def make_plan(client, label):
             rng = Random(f"{seed}/{store}/{label}")
-            tasks = plan.contend(rng, history.ttl, setup.rest, longest, kind.readers)
-            return plan.complete(flags, label, url, tasks, terms=plan.lead(rng, history.ttl), flaw=flaw)
+            # A flaw shows only in a hold that outlasts the fault.
+            steps = plan.Steps(rng, kind, client.name, setup.rest, longest=5 if flaw else 2)
+            modes = plan.modes(kind, client.language, forks=not client.has_own_clock)
+            modes = [mode for mode in modes if mode in (goal.modes or modes)]
+            tasks = steps.tasks(modes, goal.pace / len(languages))
+            terms = steps.terms() if "lead" in modes else []
+            history.workloads |= {(client.language, mode) for mode in plan.modes_in([*tasks, terms])}
+            return plan.complete(flags, label, client.url, tasks, terms=terms, flaw=flaw, kind=kind)
 
         languages = ["python"] * 4 if flaw else LANGUAGES * 2
+        names = {f"{language}-{number}": language for number, language in enumerate(languages, 1)}
+        # A fork could copy libfaketime's mutex while it is locked, so the client that forks goes without.
+        forker = max(name for name in names if names[name] == "python")
         clients = [
-            cleanup.enter_context(Client(f"{language}-{number}", language, topology, folder, make_plan))
-            for number, language in enumerate(languages, 1)
+            cleanup.enter_context(Client(name, language, topology, folder, make_plan, name != forker))
+            for name, language in names.items()
         ]
         state = RunState(kind, topology, clients, history, writes)
         faults = client_faults(kind) | leader_faults(kind) | topology.faults
-        faults = {name: faults[name] for name in goal.kinds or faults}
+        faults = {name: faults[name] for name in (faults if goal.kinds is None else goal.kinds)}
         for client in clients:
             state.wait_until_working(client)
-        Scheduler(state, faults, goal, f"{seed}/{store}").run(setup.concurrency)
+        Scheduler(state, faults, goal, f"{seed}/{store}").run()
         _recover(state, flags, Random(seed))
         state.catch_up()
     return history, checker.check(history)
@@ -70,17 +77,18 @@ def _recover(state, flags, rng):
     state.wait_for(
         lambda: math.inf not in checker.waits_since_faults(state.catch_up()).values(),
         patience + plan.WITHIN * history.ttl,
-        0.2,
+        0.5,
     )
     (flags / "stop").touch()
     if not state.wait_for(lambda: state.catch_up().counts["idle"] == len(state.clients), 2 * patience):
         state.report_problem(f"some clients never went idle; open are {list(history.open)}")
     state.inspect_clients()
 
+    names = [*plan.NAMES, *(plan.own_name("all", client.name) for client in state.clients)]
     with crosslock.connect(state.direct_url) as inspector:
 
         def is_free():
-            history.left_held = [name for name in plan.NAMES if inspector.holder(name)]
+            history.left_held = [name for name in names if inspector.holder(name)]
             return not history.left_held
 
         state.wait_for(is_free, checker.RECOVERY_MARGIN, 0.1)

@@ -14,16 +14,21 @@ from .oustings import OUSTINGS
 
 @dataclass(frozen=True)
 class Goal:
-    """Besides these counts, each kind of fault must hit once. A run that is not there in `seconds` fails."""
+    """Besides these counts, each kind of fault must hit and each workload be granted, within `seconds`."""
 
-    # Of plain, exclusive locks.
     grants: int
     faults: int
     seconds: float
     # Only these kinds of fault.
-    kinds: tuple = ()
+    kinds: tuple | None = None
     # The faults end as soon as this rule is broken.
     until_broken: str | None = None
+    # Only the tasks that begin with one of these modes.
+    modes: tuple = ()
+    # How many faults may be under way at once.
+    concurrency: int = 2
+    # How many locks the quick lanes of all clients ask for in a second.
+    pace: float = 60
 
 
 class Scheduler:
@@ -31,17 +36,20 @@ class Scheduler:
         self._state, self._faults, self._goal, self._seed = state, faults, goal, seed
         self._rng, self._queue, self._started = Random(seed), [], Counter()
 
-    def run(self, concurrency):
+    def run(self):
+        concurrency = self._goal.concurrency
         deadline, under_way = time.monotonic() + self._goal.seconds, {}
         with ThreadPoolExecutor(concurrency) as pool:
             while (lacking := self._lacking()) and not self._is_broken() and time.monotonic() < deadline:
                 # Faults hold the clients up, so they thin out once only grants are lacking.
-                is_throttled = lacking == {"grants"}
+                is_throttled = lacking <= {"grants", "workloads"}
                 room = 1 if is_throttled else concurrency
                 while len(under_way) < room and (kind := self._next_kind(lacking, set(under_way.values()))):
                     self._started[kind] += 1
                     rng = Random(f"{self._seed}/{kind}/{self._started[kind]}")
                     under_way[pool.submit(self._inject, kind, rng, is_throttled)] = kind
+                if not under_way:
+                    time.sleep(0.2)
                 for done in wait(under_way, return_when=FIRST_COMPLETED).done:
                     del under_way[done]
                     done.result()
@@ -53,7 +61,7 @@ class Scheduler:
     def _inject(self, kind, rng, is_throttled):
         with contextlib.suppress(NoTarget):
             self._faults[kind](Injection(self._state, kind, rng))
-        time.sleep(rng.uniform(0, 1))
+        time.sleep(rng.uniform(0, 0.5))
         if is_throttled:
             self._state.wait_for(lambda: not self._lacking(), 3 * self._state.history.ttl, every=0.5)
         # Above all when a node comes and goes, a driver might look for another way.
@@ -64,20 +72,26 @@ class Scheduler:
         history = self._state.catch_up()
         hits = Counter(fault.kind for fault in history.faults if fault.hit)
         is_short = {
-            "grants": history.counts["lock grant"] < self._goal.grants,
+            "grants": history.counts["grant"] < self._goal.grants,
+            "workloads": history.never_granted(),
             "faults": hits.total() < self._goal.faults,
             **{kind: not hits[kind] for kind in self._faults},
         }
         return {what for what in is_short if is_short[what]}
 
     def _is_broken(self):
+        if not self._goal.until_broken:
+            return False
+        # A lease seems to overlap its successor until its release has been read.
+        settled = time.monotonic() - 1
         with self._state.lock:
-            rule = self._goal.until_broken
-            return rule and rule in checker.check(self._state.catch_up()).broken_rules
+            violations = checker.check(self._state.catch_up()).violations
+        return any(each.rule == self._goal.until_broken and each.time < settled for each in violations)
 
     def _next_kind(self, lacking, under_way):
         """The first eligible kind in the queue. Once the counts are met, that is one that has yet to hit."""
-        eligible = set(self._faults) if lacking & {"grants", "faults"} else lacking - under_way
+        is_any_useful = lacking & {"grants", "faults"} or lacking == {"workloads"}
+        eligible = set(self._faults) if is_any_useful else lacking - under_way - {"workloads"}
         of_servers = {*self._state.topology.faults, "force release", *OUSTINGS}
         if under_way & of_servers:
             eligible -= of_servers

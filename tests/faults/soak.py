@@ -30,7 +30,7 @@ class Soaker:
     def __init__(self, store, language, url, folder, names_per_second):
         self.label = f"{store}-{language}"
         tasks = plan.never_repeat(names_per_second)
-        work = plan.complete(folder, self.label, url, tasks, paced=True)
+        work = plan.complete(folder, self.label, url, tasks)
         # V8 would otherwise enlarge its young generation, step by step, for minutes.
         options = {"NODE_OPTIONS": "--max-semi-space-size=1"}
         self.process = clients.launch(language, work, folder, subprocess.PIPE, **options)

@@ -63,7 +63,8 @@ class RunState:
     def last_grant(self, client):
         with self.lock:
             holds = reversed(self.catch_up().holds.values())
-            return next(hold for hold in holds if hold.client == client.name and hold.granted)
+            # A job has the true time of day.
+            return next(h for h in holds if h.client == client.name and h.granted and h.mode != "run")
 
     def has_role(self, client, role):
         holds = self.open_holds(client)
@@ -72,6 +73,8 @@ class RunState:
             recent = time.monotonic() - self.history.ttl
             checked = [h for h in holds if h.valid_until and h.valid_until > recent]
             return any(h.name in _HELD_BY[role] and not (h.lost or h.release) for h in checked)
+        if role == "wrapper":
+            return any(h.mode == "run" and h.valid_until and not h.release for h in holds)
         if role == "waiter":
             plain = [hold for hold in holds if hold.name in PLAIN_NAMES]
             return bool(plain) and not any(hold.granted for hold in plain)

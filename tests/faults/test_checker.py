@@ -21,10 +21,10 @@ def history_of(*holds, **fields):
     return history
 
 
-def hold(id, granted, *events, asked=None, name="job", mode="lock"):
+def hold(id, granted, *events, asked=None, name="job", mode="lock", slot=0):
     """Each event is `TIME EVENT [DETAIL]`."""
     asked = granted - 0.01 if asked is None else asked
-    lines = [f"{asked} ask {id} {name} {mode}", f"{granted} grant {id} 0"]
+    lines = [f"{asked} ask {id} {name} {mode}", f"{granted} grant {id} 0 {slot}"]
     for event in events:
         time, what, *detail = event.split()
         lines.append(" ".join([time, what, id, *detail]))
@@ -338,3 +338,121 @@ def test_a_primary_that_is_cut_off_grants_nothing_that_must_wait_for_replicas(ma
     cut_offs = [CutOff("rust-1", 2, 4, 9, may_grant, probes=[(1.9, 2.1), (7, 7.5), (8.9, 9.1)])]
     verdict = checker.check(history_of(before, clean(A, 3, 4), other, cut_offs=cut_offs))
     assert (verdict.broken_rules, verdict.cut_off_grants) == (rules, [[1, 5.5]])
+
+
+def slot(number):
+    return {"mode": "semaphore 2", "slot": number}
+
+
+@pytest.mark.parametrize(("third", "rules"), [(3, {"over-limit"}), (2, {"overlap"}), (1, {"overlap"})])
+def test_a_semaphore_has_no_more_holders_than_its_limit(third, rules):
+    two = clean(A, 1, 5, 9, **slot(1)), clean(B, 2, 5, 7, **slot(2))
+    assert broken(*two) == set()
+    assert broken(*two, clean(C, 3, 4, **slot(third))) == rules
+
+
+@pytest.mark.parametrize(("start", "rules"), [(11.5, set()), (13, {"never-full"})])
+def test_a_semaphore_must_be_full_at_some_time(start, rules):
+    assert broken(clean(A, 11, 12, **slot(1)), clean(B, start, 14, **slot(2)), faults_ended=10) == rules
+
+
+@pytest.mark.parametrize(("name", "rules"), [("a", {"overlap"}), ("b", {"overlap"}), ("c", set())])
+def test_lock_all_excludes_on_each_of_its_names(name, rules):
+    assert broken(clean(A, 1, 3, name="a,b", mode="all"), clean(B, 2, 4, name=name)) == rules
+
+
+@pytest.mark.parametrize(("name", "rules"), [("a", {"token"}), ("b", set())])
+def test_the_token_of_lock_all_is_that_of_its_first_name(name, rules):
+    assert broken(clean(A, 1, 2, 6, name="a,b", mode="all"), clean(B, 3, 4, 5, name=name)) == rules
+
+
+def pause(start, end, client="rust-1"):
+    return [Fault("pause", start, end, client, hit=True)]
+
+
+@pytest.mark.parametrize(("mode", "rule"), [("after-all", "kept-part"), ("after-lease", "lease-outlived")])
+def test_a_name_that_stays_taken_needs_a_recent_fault_of_its_client_or_the_servers(mode, rule):
+    probe = [f"40 ask {A} alone-a {mode}", f"50 busy {A}"]
+    for faults in ([], pause(30, 40.9), pause(45, 46, "node-2"), pause(51, 52)):
+        assert broken(probe, faults=faults) == {rule}
+    for faults in (pause(30, 41.1), pause(45, 46, None)):
+        assert broken(probe, faults=faults) == set()
+
+
+LEASE = {"mode": "lease", "asked": 1}
+
+
+@pytest.mark.parametrize(
+    ("events", "end"),
+    [((), 1 + TTL), (("3 renewed", "4 ended"), 3 + TTL), (("3 renewed", "4 release", "4.5 ended"), 4)],
+    ids=["its process died", "renewed", "released"],
+)
+def test_a_lease_lasts_for_its_ttl_from_the_start_of_its_last_call(events, end):
+    assert broken(hold(A, 1.5, *events, **LEASE), clean(B, end - 0.1, 20)) == {"lease-cut"}
+    assert broken(hold(A, 1.5, *events, **LEASE), clean(B, end + 0.001, 20)) == set()
+
+
+def test_a_lease_may_not_be_granted_beside_a_lock_unless_it_is_recorded_after_its_end():
+    assert broken(clean(B, 1.2, 20), hold(A, 2, **LEASE)) == {"overlap"}
+    assert broken(clean(B, 8, 20), hold(A, 9, **LEASE)) == set()
+
+
+@pytest.mark.parametrize(
+    ("time", "drops", "rules"), [(6.9, [], {"lease-cut"}), (7, [], set()), (6.9, [reset()], set())]
+)
+def test_a_lease_can_be_renewed_until_its_end_unless_it_was_dropped(time, drops, rules):
+    assert broken(hold(A, 1.5, f"{time} lost", f"{time} ended", **LEASE), drops=drops) == rules
+
+
+@pytest.mark.parametrize("ending", [lost, clean])
+@pytest.mark.parametrize(("last_valid", "rules"), [(3, set()), (3.002, {"past-max-hold"})])
+def test_a_hold_is_not_valid_past_its_max_hold(ending, last_valid, rules):
+    assert broken(ending(A, 1, last_valid, mode="max-hold 2")) == rules
+
+
+@pytest.mark.parametrize(
+    ("limit", "alive", "rules"), [(2, 4.8, set()), (2, 5, {"past-max-hold"}), (0, 9, set())]
+)
+def test_a_job_is_dead_soon_after_its_max_hold(limit, alive, rules):
+    assert broken(hold(A, 1, f"{alive} valid", mode=f"run {limit}")) == rules
+
+
+@pytest.mark.parametrize(
+    ("alive", "drops", "rules"),
+    [(2.4, [], set()), (2.6, [], {"job-alive"}), (5.9, [reset()], set()), (6.1, [reset()], {"window"})],
+)
+def test_a_job_is_dead_before_its_successor_or_soon_after_a_drop(alive, drops, rules):
+    assert broken(hold(A, 1, f"{alive} valid", mode="run"), clean(B, 2.5, 9), drops=drops) == rules
+
+
+@pytest.mark.parametrize(("drops", "rules"), [([reset()], set()), ([], {"token", "stale-write"})])
+def test_a_job_that_starts_after_its_lock_was_dropped_has_an_older_token(drops, rules):
+    holds = clean(B, 2.2, 2.3, 6), hold(A, 2.4, "2.4 token 5", "2.5 valid", asked=1, mode="run")
+    assert broken(*holds, writes=[Write(2.45, A, True), Write(2.46, B, True)], drops=drops) == rules
+
+
+def test_a_forked_child_holds_nothing():
+    assert broken(hold(A, 1, "1.1 inherited", mode="fork")) == {"child-holds"}
+
+
+@pytest.mark.parametrize(
+    ("last_valid", "faults", "rules"), [(2, [], {"parent-lost"}), (2, pause(0, 1), set()), (7, [], set())]
+)
+def test_a_parent_loses_its_lock_only_to_a_fault_or_a_lapse(last_valid, faults, rules):
+    assert broken(lost(A, 1, last_valid, mode="fork"), faults=faults) == rules
+
+
+@pytest.mark.parametrize(
+    "child", [[f"1 ask {A} alone-a child", f"2 busy {A}"], clean(A, 9.1, 10, asked=1, mode="child")]
+)
+def test_a_forked_child_can_lock_at_once(child):
+    assert broken(child) == {"child-stuck"}
+    assert broken(child, faults=pause(1.5, 3)) == broken(clean(A, 2, 3, asked=1, mode="child")) == set()
+
+
+@pytest.mark.parametrize(
+    ("workload", "rules"),
+    [(("rust", "lock"), set()), (("node", "lock"), {"never-granted"}), (("rust", "all"), {"never-granted"})],
+)
+def test_each_workload_must_be_granted_in_each_language_that_has_it(workload, rules):
+    assert broken(clean(A, 11, 12), faults_ended=10, workloads={workload}) == rules

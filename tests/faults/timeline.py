@@ -3,6 +3,8 @@
 import math
 from html import escape
 
+from .history import ALONE
+
 WIDTH, LEFT, RIGHT, ROW = 1200, 90, 20, 26
 _COLOURS = {"rust": "#d9822b", "python": "#3572a5", "node": "#3f9142"}
 _FAULT, _ALARM, _GRID = "#d8d2e6", "#d1242f", "#e4e4e4"
@@ -48,9 +50,15 @@ class _Canvas:
 _CROSS, _CHEVRON = "m-4 -4l8 8m0 -8l-8 8", "m-4 15l4 -6l4 6"
 
 
+def _is_drawn(name, verdict):
+    """The quick lane alone would be tens of thousands of bars."""
+    is_named = any(name in violation.text.split() for violation in verdict.violations[:5])
+    return is_named or not name.startswith((ALONE, "quick-"))
+
+
 def draw(history, verdict, title, start, end):
     canvas, origin = _Canvas(start, end), min(hold.asked for hold in history.holds.values())
-    names = history.grants_by_name()
+    names = {name: holds for name, holds in history.grants_by_name().items() if _is_drawn(name, verdict)}
     clients = sorted({hold.client for hold in history.holds.values()}, key=lambda name: name[-1])
     rows = ["servers", *clients, "", *sorted(names, reverse=True)]
     tops = {row: 60 + ROW * number for number, row in enumerate(rows)}
@@ -75,10 +83,10 @@ def draw(history, verdict, title, start, end):
             if hold.outcome in ("raised", "killed"):
                 canvas.mark(hold.valid_until or hold.granted, tops[name], _CROSS)
     for write in history.writes:
-        if not write.accepted:
+        if not write.accepted and history.holds[write.hold].name in names:
             canvas.mark(write.time, tops[history.holds[write.hold].name], _CHEVRON)
     for window in verdict.windows:
-        if canvas.shows(window.start, window.start + window.length):
+        if window.name in names and canvas.shows(window.start, window.start + window.length):
             canvas.bar(window.start, window.start + window.length, tops[window.name], "url(#window)")
     violations = [
         violation for violation in verdict.violations if canvas.shows(violation.time, violation.time)

@@ -67,6 +67,7 @@ class Hold:
     owner: str
     ttl_ms: int
     valid_until: float = float("inf")
+    slot = None
 
     @property
     def lost(self):

@@ -1,25 +1,14 @@
 // The Node workload; ../plan.py describes what it does, and ../history.py what it records.
 
 import { once } from "node:events";
-import { existsSync, readFileSync, writeSync } from "node:fs";
 import { createConnection } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect, LockError, LockLost, LockTimeout } from "crosslock";
+import { connect, LockLost } from "crosslock";
+import { attemptLease } from "./lease.mjs";
+import { isFlagged, ms, now, plan, record, recordAsk, recordError, recordGrant } from "./records.mjs";
+import { attemptTransaction } from "./transaction.mjs";
 
-const plan = JSON.parse(readFileSync(process.argv[2], "utf8"));
 const client = connect(plan.url);
-
-const now = () => Number(process.hrtime.bigint()) / 1e9;
-const ms = (seconds) => Math.max(0, Math.round(seconds * 1000));
-
-function record(event, hold, detail = "", at = now()) {
-  writeSync(1, `${at.toFixed(6)} ${event} ${hold} ${detail}\n`);
-}
-
-function recordError(hold, error) {
-  if (!(error instanceof LockError)) throw error;
-  record(error.retryable ? "outage" : "error", hold, JSON.stringify(error.message));
-}
 
 function check(hold, held) {
   const before = now();
@@ -28,27 +17,37 @@ function check(hold, held) {
   return !lost;
 }
 
-async function acquire(hold, name, step) {
+// The hold whose token is drawn.
+const fencedOf = (held, step) => (step.mode === "all" ? held.get(step.name.split(",")[0]) : held);
+
+function take(name, step, options) {
+  if (step.mode === "all") return client.lockAll(name.split(","), options);
+  if (step.mode === "semaphore") return client.semaphore(name, step.limit, options);
+  if (step.mode === "max-hold") return client.acquire(name, { ...options, maxHoldMs: ms(step.limit) });
+  return client.acquire(name, { ...options, shared: step.mode === "shared" });
+}
+
+async function acquire(hold, step) {
+  const name = step.name.replace("#", hold);
   const signal = step.cancel === null ? undefined : AbortSignal.timeout(ms(step.cancel));
-  const shared = step.mode === "shared";
-  record("ask", hold, `${name} ${step.mode}`);
+  recordAsk(hold, name, step);
   try {
-    const held = await client.acquire(name, { timeoutMs: ms(step.timeout), metadata: hold, signal, shared });
-    record("grant", hold, Date.now() / 1000);
+    const held = await take(name, step, { timeoutMs: ms(step.timeout), metadata: hold, signal });
+    recordGrant(hold, fencedOf(held, step).slot);
     return held;
   } catch (error) {
-    if (error instanceof LockTimeout) record("busy", hold);
-    else if (error === signal?.reason) record("cancel", hold);
+    if (error === signal?.reason) record("cancel", hold);
     else recordError(hold, error);
   }
 }
 
-async function work(hold, held, name, step, resource) {
+async function work(hold, held, step, resource) {
   const until = now() + step.hold;
+  const fenced = fencedOf(held, step);
   let token;
-  if (check(hold, held) && step.fence) {
+  if (step.fence && check(hold, held)) {
     try {
-      token = await held.fencingToken();
+      token = await fenced.fencingToken();
       record("token", hold, token);
     } catch (error) {
       if (error instanceof LockLost) record("lost", hold);
@@ -58,17 +57,17 @@ async function work(hold, held, name, step, resource) {
   for (let turn = 0; ; turn++) {
     const valid = check(hold, held);
     if (token && step.writes && (!valid || turn % plan.checks_per_write === 0)) {
-      resource.write(`${hold} ${name} ${token}\n`);
+      resource.write(`${hold} ${fenced.name}#${fenced.slot ?? 0} ${token}\n`);
       await once(resource, "data");
     }
-    if (!valid || now() >= until || existsSync(plan.faults_ended)) return valid;
+    if (!valid || now() >= until || isFlagged("faults_ended")) return valid;
     await sleep(ms(plan.check_every));
   }
 }
 
-async function use(hold, held, name, step, resource) {
+async function use(hold, held, step, resource) {
   const told = once(held.signal, "abort");
-  const valid = await work(hold, held, name, step, resource);
+  const valid = await work(hold, held, step, resource);
   if (!valid && (held.signal.aborted || (await Promise.race([told, sleep(ms(plan.told_within))])))) {
     record("told", hold);
   }
@@ -76,15 +75,15 @@ async function use(hold, held, name, step, resource) {
 }
 
 async function runOnce(hold, step, resource) {
-  const options = { withinMs: ms(step.within), retry: step.mode === "once", timeoutMs: ms(step.timeout) };
+  const options = { withinMs: ms(step.limit), retry: step.mode === "once", timeoutMs: ms(step.timeout) };
   const failure = new Error("the work failed");
   let hasBegun = false;
-  record("ask", hold, `${step.name} ${step.mode} ${step.within}`);
+  recordAsk(hold, step.name, step);
   try {
     const { ran } = await client.once(step.name, options, async (held) => {
-      record("grant", hold, Date.now() / 1000);
+      recordGrant(hold);
       hasBegun = true;
-      await use(hold, held, step.name, step, resource);
+      await use(hold, held, step, resource);
       if (step.fails) throw failure;
     });
     record(ran ? "released" : "skip", hold);
@@ -102,23 +101,24 @@ async function stand(terms) {
   const hold = () => `${plan.label}.lead.${number}`;
   record("ask", hold(), `${name} lead`);
   const election = client.elect(name, async (held) => {
-    record("grant", hold(), Date.now() / 1000);
-    await work(hold(), held, name, terms[number % terms.length]);
+    recordGrant(hold());
+    await work(hold(), held, terms[number % terms.length]);
     record("ended", hold());
     number++;
     record("ask", hold(), `${name} lead`);
   });
-  while (!existsSync(plan.stop)) await sleep(100);
+  while (!isFlagged("stop")) await sleep(100);
   await election.close();
   record("cancel", hold());
 }
 
 async function attempt(hold, step, resource) {
-  if (step.within) return runOnce(hold, step, resource);
-  const name = step.name.replace("#", hold);
-  const held = await acquire(hold, name, step);
+  if (step.mode === "once" || step.mode === "no-retry") return runOnce(hold, step, resource);
+  if (step.mode === "lease") return attemptLease(client, hold, step);
+  if (step.mode === "transaction") return attemptTransaction(client, hold, step);
+  const held = await acquire(hold, step);
   if (!held) return;
-  await use(hold, held, name, step, resource);
+  await use(hold, held, step, resource);
   try {
     await held.release();
     record("released", hold);
@@ -131,10 +131,11 @@ async function attempt(hold, step, resource) {
 async function task(steps, index) {
   const resource = createConnection(plan.resource);
   let due = now();
-  for (let number = 0; !existsSync(plan.stop); number++) {
+  for (let number = 0; !isFlagged("stop"); number++) {
     const step = steps[number % steps.length];
     await attempt(`${plan.label}.${index}.${number}`, step, resource);
-    due = (plan.paced ? due : now()) + step.rest;
+    if (!step.rest) continue;
+    due = (step.paced ? due : now()) + step.rest;
     await sleep(ms(due - now()));
   }
 }

@@ -1,93 +1,35 @@
 """The Python workload; ../plan.py describes what it does, and ../history.py what it records."""
 
 import asyncio
+import importlib
 import itertools
-import json
 import os
 import sys
 import threading
 import time
-from pathlib import Path
+import traceback
+
+import holds
+from records import PLAN, is_flagged, record, record_ask, record_error, record_grant
 
 import crosslock
 
-PLAN = json.loads(Path(sys.argv[1]).read_text())
-
-
-def record(event, hold, detail="", at=None):
-    os.write(1, f"{at or time.monotonic():.6f} {event} {hold} {detail}\n".encode())
+# The modes that have a module of their own, which is imported only if the plan has them.
+_MODULES = {"lease": "lease", "transaction": "transaction", "fork": "forks", "run": "wrapper"}
 
 
 class WorkFailed(Exception):
     pass
 
 
-def record_error(hold, error):
-    passing = isinstance(error, crosslock.StoreError) and error.retryable
-    record("outage" if passing else "error", hold, json.dumps(str(error)))
-
-
-def check(hold, held):
-    before = time.monotonic()
-    lost = held.lost
-    record("lost" if lost else "valid", hold, at=None if lost else before)
-    return not lost
-
-
-async def acquire(client, hold, name, step):
-    lock = client.lock(name, timeout=step["timeout"], metadata=hold, shared=step["mode"] == "shared")
-    record("ask", hold, f"{name} {step['mode']}")
-    try:
-        held = await asyncio.wait_for(lock.acquire_async(), step["cancel"])
-    except crosslock.LockTimeout:
-        record("busy", hold)
-    except asyncio.TimeoutError:
-        record("cancel", hold)
-    except crosslock.LockError as error:
-        record_error(hold, error)
-    else:
-        record("grant", hold, time.time())
-        return held
-
-
-async def work(hold, held, name, step, resource):
-    async def write():
-        if token and step["writes"]:
-            resource[1].write(f"{hold} {name} {token}\n".encode())
-            await resource[0].readline()
-
-    until, token = time.monotonic() + step["hold"], None
-    if check(hold, held) and step["fence"]:
-        try:
-            token = await held.fencing_token()
-            record("token", hold, token)
-        except crosslock.LockLost:
-            record("lost", hold)
-        except crosslock.LockError as error:
-            record_error(hold, error)
-    for turn in itertools.count():
-        valid = check(hold, held)
-        if not valid or turn % PLAN["checks_per_write"] == 0:
-            await write()
-        if not valid or time.monotonic() >= until or os.path.exists(PLAN["faults_ended"]):
-            return valid
-        await asyncio.sleep(PLAN["check_every"])
-
-
-async def use(hold, held, name, step, resource):
-    if not await work(hold, held, name, step, resource) and await held.wait_lost(PLAN["told_within"]):
-        record("told", hold)
-    record("release", hold)
-
-
-async def run_once(client, hold, step, resource):
-    name, within, held = step["name"], step["within"], None
-    record("ask", hold, f"{name} {step['mode']} {within}")
+async def run_once(client, hold, step, io):
+    name, within, held = step["name"], step["limit"], None
+    record_ask(hold, name, step)
     try:
         async with client.once(name, within, retry=step["mode"] == "once", timeout=step["timeout"]) as held:
             if held:
-                record("grant", hold, time.time())
-                await use(hold, held, name, step, resource)
+                record_grant(hold)
+                await holds.use(hold, held, step, io)
                 if step["fails"]:
                     raise WorkFailed
         record("released" if held else "skip", hold)
@@ -107,9 +49,9 @@ async def stand(client, label, terms):
     async def lead(held):
         nonlocal number
         hold = f"{label}.{number}"
-        record("grant", hold, time.time())
+        record_grant(hold)
         try:
-            await work(hold, held, name, terms[number % len(terms)], None)
+            await holds.work(hold, held, terms[number % len(terms)], holds.OnLoop())
         finally:
             record("ended", hold)
             number += 1
@@ -117,50 +59,61 @@ async def stand(client, label, terms):
 
     record("ask", f"{label}.0", f"{name} lead")
     async with client.elect(name, lead):
-        while not os.path.exists(PLAN["stop"]):
+        while not is_flagged("stop"):
             await asyncio.sleep(0.1)
     record("cancel", f"{label}.{number}")
 
 
-async def attempt(client, hold, step, resource):
-    if step["within"]:
-        return await run_once(client, hold, step, resource)
-    name = step["name"].replace("#", hold)
-    if not (held := await acquire(client, hold, name, step)):
-        return
-    await use(hold, held, name, step, resource)
-    try:
-        await held.release()
-        record("released", hold)
-    except crosslock.LockLost:
-        record("raised", hold)
+def attempts():
+    modes = {step["mode"] for steps in PLAN["tasks"] for step in steps}
+    modules = {mode: importlib.import_module(_MODULES[mode]) for mode in modes & set(_MODULES)}
+    return {"once": run_once, "no-retry": run_once} | {mode: each.attempt for mode, each in modules.items()}
 
 
-async def task(client, label, steps):
-    resource = await asyncio.open_unix_connection(PLAN["resource"])
+async def task(client, index, io):
+    await io.connect()
     due = time.monotonic()
-    for number, step in enumerate(itertools.cycle(steps)):
-        if os.path.exists(PLAN["stop"]):
+    for number, step in enumerate(itertools.cycle(PLAN["tasks"][index])):
+        if is_flagged("stop"):
             return
-        await attempt(client, f"{label}.{number}", step, resource)
-        due = (due if PLAN["paced"] else time.monotonic()) + step["rest"]
-        await asyncio.sleep(due - time.monotonic())
+        await ATTEMPTS.get(step["mode"], holds.attempt)(client, f"{PLAN['label']}.{index}.{number}", step, io)
+        if step["rest"]:
+            due = (due if step["paced"] else time.monotonic()) + step["rest"]
+            await io.sleep(due - time.monotonic())
 
 
-async def main():
-    if PLAN["flaw"]:
-        from flawed_lock import FlawedClient
+def tasks_in(*modes):
+    return [index for index, steps in enumerate(PLAN["tasks"]) if steps[0]["mode"] in modes]
 
-        client = FlawedClient(PLAN["url"], PLAN["flaw"])
-    else:
-        client = crosslock.connect(PLAN["url"])
-    label = PLAN["label"]
-    tasks = [task(client, f"{label}.{n}", steps) for n, steps in enumerate(PLAN["tasks"])]
+
+async def run_tasks(client):
+    indexes = set(range(len(PLAN["tasks"]))) - set(tasks_in("thread", "run", "fork"))
+    tasks = [task(client, index, holds.OnLoop()) for index in indexes]
     if PLAN["terms"]:
-        tasks.append(stand(client, f"{label}.lead", PLAN["terms"]))
+        tasks.append(stand(client, f"{PLAN['label']}.lead", PLAN["terms"]))
     await asyncio.gather(*tasks)
-    record("idle", label)
-    await asyncio.Event().wait()
+
+
+def run_blocking(client, index):
+    holds.OnThread.run(task(client, index, holds.OnThread()))
+
+
+def connect():
+    if not PLAN["flaw"]:
+        return crosslock.connect(PLAN["url"])
+    import flawed_calls
+
+    if PLAN["flaw"] in flawed_calls.FLAWS:
+        return flawed_calls.FlawedClient(crosslock.connect(PLAN["url"]), PLAN["flaw"])
+    import flawed_lock
+
+    return flawed_lock.FlawedClient(PLAN["url"], PLAN["flaw"])
+
+
+def start(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def exit_with_runner():
@@ -168,5 +121,23 @@ def exit_with_runner():
     os._exit(0)
 
 
-threading.Thread(target=exit_with_runner, daemon=True).start()
-asyncio.run(main())
+def crash(_kind, error, _trace):
+    traceback.print_exception(error)
+    os._exit(1)
+
+
+def main():
+    sys.excepthook, threading.excepthook = crash, lambda failure: crash(*failure[:3])
+    watching, client = start(exit_with_runner), connect()
+    threads = [start(run_blocking, client, index) for index in tasks_in("thread", "run")]
+    threads.append(start(asyncio.run, run_tasks(client)))
+    for index in tasks_in("fork"):
+        run_blocking(client, index)
+    for thread in threads:
+        thread.join()
+    record("idle", PLAN["label"])
+    watching.join()
+
+
+ATTEMPTS = attempts()
+main()
