@@ -5,7 +5,7 @@ SHARED_LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
 FEATURES := file memory postgres mysql cassandra zookeeper azure redis kubernetes s3 etcd mongodb testing
 NODE_DRIVERS := tests/transaction_lock/node
 
-.PHONY: check test test-slow test-all cross demo dist faults soak lint lint-rust lint-scripts features
+.PHONY: check test test-slow test-all cross demo dist faults faults-report soak lint lint-rust lint-scripts features
 .PHONY: tools build rust python python-package node node-drivers
 
 # The three gates, from the quickest to the most thorough. tests/run says what is in each.
@@ -27,6 +27,10 @@ dist: $(VENV)/installed
 # Real clients and servers under seeded faults.
 faults: build
 	PYTHONPATH=tests $(VENV)/bin/python -m faults $(SIZE:%=--size %) $(SEED:%=--seed %) $(JOBS:%=--jobs %) $(STORES)
+
+# Writes the results in docs/faults.md from the latest full run of each set-up.
+faults-report:
+	PYTHONPATH=tests $(VENV)/bin/python -m faults.report
 
 # A million names, to show that nothing grows with them.
 soak: build

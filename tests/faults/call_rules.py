@@ -62,7 +62,7 @@ def _max_holds(history, verdict):
     for hold in _holds(history, "max-hold", "run"):
         grace = KILL_GRACE_PER_TTL * history.ttl + ROUND_TRIP if hold.mode == "run" else _ROUNDING
         if (
-            hold.limit
+            hold.has_max_hold
             and hold.valid_until
             and (length := hold.valid_until - hold.granted) > hold.limit + grace
         ):

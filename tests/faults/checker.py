@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from . import call_rules
-from .history import ALONE, ROUND_TRIP, History
+from .history import ALONE, QUICK, ROUND_TRIP, History
 
 # Once faults stop, every name and every client must get a grant within `ttl` and this.
 RECOVERY_MARGIN = 8
@@ -308,8 +308,10 @@ def waits_since_faults(history):
         for who in (hold.name, hold.client):
             if wait <= waits.get(who, math.inf):
                 waits[who] = wait
-    # A semaphore's later slots need not be used, nor the names of the client that is dead.
-    waits = {who: wait for who, wait in waits.items() if "#" not in who and not who.startswith(ALONE)}
+    # Nobody need ask for these again: a semaphore's later slots, a dead client's names, or each quick name.
+    waits = {
+        who: wait for who, wait in waits.items() if "#" not in who and not who.startswith((ALONE, QUICK))
+    }
     waits.pop(history.not_replaced, None)
     return waits
 

@@ -40,5 +40,7 @@ def goal_for(size, store):
         seconds,
         # Azure's faults are long, as its ttl is.
         concurrency=4 if store == "azure" else 3,
+        # So that five runs fit on two cores.
+        rest=0.25,
         pace=grants / min(divisor, 10) / spread,
     )

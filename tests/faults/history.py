@@ -30,6 +30,8 @@ ROUND_TRIP = 1
 LEASE_MARGIN = 0.05
 # The start of the names that only one client uses. It sorts before the other names.
 ALONE = "alone-"
+# The start of the names that the quick lanes compete for.
+QUICK = "quick-"
 
 
 @dataclass(slots=True)
@@ -66,6 +68,10 @@ class Hold:
     @property
     def within(self):
         return self.limit if self.mode in ("once", "no-retry") else 0
+
+    @property
+    def has_max_hold(self):
+        return self.mode in ("max-hold", "run") and self.limit > 0
 
     @property
     def workload(self):

@@ -31,19 +31,20 @@ The process then stays alive until its standard input ends, so that its exit can
 """
 
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from support.kinds import Kind
 from support.workers import BUILT
 
 from .call_rules import lingering
-from .history import ALONE
+from .history import ALONE, QUICK
 
 # Short holds make for many hand-overs. Long ones need renewals, and give the faults a target.
-BRIEF_NAMES = ("brief-1", "brief-2", "brief-3", "brief-4")
+BRIEF_NAMES = ("brief-1", "brief-2", "brief-3")
 LONG_NAMES = ("long-1", "long-2", "long-3")
 PLAIN_NAMES = BRIEF_NAMES + LONG_NAMES
-QUICK_NAMES = ("quick-1", "quick-2", "quick-3", "quick-4")
+QUICK_NAMES = tuple(f"{QUICK}{number}" for number in range(1, 17))
 SHARED_NAMES = ("shared-brief", "shared-long")
 # With their modes.
 ONCE_NAMES = {"once-1": "once", "once-2": "once", "no-retry-1": "no-retry", "no-retry-2": "no-retry"}
@@ -116,9 +117,11 @@ class Steps:
 
     def tasks(self, modes, pace):
         """`pace` is how many locks the quick lane asks for in a second."""
+        # Locks that are asked for together share their system calls, and so cost less.
+        lanes = max(1, min(8, int(pace / 4)))
         makers = {
             "lock": (self._brief, self._long),
-            "quick": (lambda: self._quick(pace),),
+            "quick": [partial(self._quick, lane, lanes, pace / lanes) for lane in range(lanes)],
             "once": (self._once,),
             "shared": (self._brief_shared, self._long_shared),
             "thread": (self._thread, self._thread),
@@ -163,7 +166,7 @@ class Steps:
         return max(self.rest, min(rests * self.rest, 2))
 
     def _brief(self, **fields):
-        return [self._step(BRIEF_NAMES, self.rng.choice([0, 0, 0.01]), 0.5, **fields)]
+        return [self._step(BRIEF_NAMES, self.rng.choice([0, 0, 0.01, 0.05]), 0.5, **fields)]
 
     def _long(self, **fields):
         names = LONG_NAMES * 3 + (JOB_NAME,)
@@ -173,18 +176,18 @@ class Steps:
         """So every kind of hold meets plain locks, and is sometimes the target of a fault."""
         return (self._long if self._chance(0.1) else self._brief)(**fields)
 
-    def _quick(self, pace):
+    def _quick(self, lane, lanes, pace):
         """A burst of holds of no length, of which half are on names that all clients want."""
-        length, own = max(1, min(25, int(pace / 4))), own_name("quick", self.client)
+        length, own = max(1, min(25, int(pace / 2))), own_name(f"quick-{lane}", self.client)
         step = {**_PLAIN, "mode": "quick", "timeout": 0.02}
-        names = (*QUICK_NAMES, *[own] * len(QUICK_NAMES))
+        names = (*QUICK_NAMES[: 2 * lanes], *[own] * 2 * lanes)
         burst = [{**step, "name": self.rng.choice(names), "fence": self._chance(0.1)} for _ in range(length)]
         burst[-1] |= {"rest": length / pace, "paced": True}
         return burst
 
     def _mostly_reading(self, names, hold, patience):
         reads = {"mode": "shared", "writes": False} if self._chance(0.7) else {}
-        return [self._step(names, hold, patience, rests=3, **reads)]
+        return [self._step(names, hold, patience, rests=2, **reads)]
 
     def _brief_shared(self):
         names = SHARED_NAMES[:1] * 7 + SHARED_NAMES[1:]
@@ -195,21 +198,21 @@ class Steps:
 
     def _once(self):
         hold = self.rng.choice([0, 0.01, 0.2 * self.ttl, 0.6 * self.ttl])
-        work = self._step(list(ONCE_NAMES), hold, self.ttl, 4, cancel=None, fails=self._chance(0.25))
+        work = self._step(list(ONCE_NAMES), hold, self.ttl, 2, cancel=None, fails=self._chance(0.25))
         return [work | {"mode": ONCE_NAMES[work["name"]], "limit": WITHIN * self.ttl}]
 
     def _thread(self):
-        return self._mostly_brief(mode="thread", cancel=None, rests=4)
+        return self._mostly_brief(mode="thread", cancel=None, rests=2)
 
     def _semaphore(self):
         hold = self.rng.choice([0, 0.01, 0.05, 0.05, 0.3, 0.6 * self.ttl])
-        return [self._step([SEMAPHORE], hold, self.ttl, rests=6, mode="semaphore", limit=SLOTS)]
+        return [self._step([SEMAPHORE], hold, self.ttl, rests=3, mode="semaphore", limit=SLOTS)]
 
     def _probe(self, mode, name, timeout):
         return {**_PLAIN, "mode": mode, "name": name, "timeout": timeout}
 
     def _all(self):
-        (step,), own = self._mostly_brief(mode="all", rests=6), own_name("all", self.client)
+        (step,), own = self._mostly_brief(mode="all", rests=3), own_name("all", self.client)
         # A long hold would keep a brief name from everyone else.
         others = self.rng.sample(BRIEF_NAMES, 2) if step["name"] in BRIEF_NAMES else []
         step["name"] = ",".join(dict.fromkeys([step["name"], *others, own]))
@@ -217,14 +220,14 @@ class Steps:
 
     def _max_hold(self):
         """Two in three mean to hold for longer than they may."""
-        (step,) = self._mostly_brief(mode="max-hold", rests=6)
+        (step,) = self._mostly_brief(mode="max-hold", rests=3)
         hold = max(step["hold"], 0.03)
         return [step | {"hold": hold, "limit": round(hold * self.rng.choice([0.3, 0.6, 2]), 3)}]
 
     def _lease(self):
         lease = {"mode": "lease", "claims": self._chance(0.3), "renewals": self.rng.randrange(3)}
         if self._chance(0.8):
-            return self._brief(**lease, rests=4)
+            return self._brief(**lease, rests=2)
         own = own_name("lease", self.client)
         hold = self.rng.uniform(0.2, 0.7) * self.ttl
         # The first probe meets what a killed process has left.
@@ -232,7 +235,7 @@ class Steps:
         return [probe, self._step([own], hold, 0, **lease, fails=self._chance(0.6), rest=0), probe]
 
     def _transaction(self):
-        (step,) = self._mostly_brief(mode="transaction", fails=self._chance(0.3), rests=4)
+        (step,) = self._mostly_brief(mode="transaction", fails=self._chance(0.3), rests=2)
         return [step | {"limit": step["timeout"] + step["hold"] + self.ttl}]
 
     def _fork(self):
@@ -263,8 +266,8 @@ def complete(folder, label, url, tasks, *, terms=(), flaw=None, kind=None):
         "tasks": tasks,
         "terms": terms,
         "flaw": flaw,
-        "check_every": 0.01,
-        "checks_per_write": 10,
+        "check_every": 0.02,
+        "checks_per_write": 5,
         "told_within": 5,
         **{name: str(folder / name) for name in ("faults_ended", "stop", "resource")},
         "crosslock": str(BUILT / "crosslock"),

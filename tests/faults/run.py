@@ -21,6 +21,9 @@ from .scheduler import Scheduler
 from .state import RunState
 from .topologies import SETUPS
 
+# For each of a language's two clients. Rust takes the most, because its locks cost the least.
+_SHARE_OF_PACE = {"rust": 0.3, "python": 0.1, "node": 0.1}
+
 
 def run(store, seed, goal, folder, flaw=None):
     """Gives the history and its verdict. The clients' own records and logs stay in `folder`."""
@@ -40,10 +43,10 @@ def run(store, seed, goal, folder, flaw=None):
         def make_plan(client, label):
             rng = Random(f"{seed}/{store}/{label}")
             # A flaw shows only in a hold that outlasts the fault.
-            steps = plan.Steps(rng, kind, client.name, setup.rest, longest=5 if flaw else 2)
+            steps = plan.Steps(rng, kind, client.name, max(setup.rest, goal.rest), longest=5 if flaw else 2)
             modes = plan.modes(kind, client.language, forks=not client.has_own_clock)
             modes = [mode for mode in modes if mode in (goal.modes or modes)]
-            tasks = steps.tasks(modes, goal.pace / len(languages))
+            tasks = steps.tasks(modes, goal.pace * _SHARE_OF_PACE[client.language])
             terms = steps.terms() if "lead" in modes else []
             history.workloads |= {(client.language, mode) for mode in plan.modes_in([*tasks, terms])}
             return plan.complete(flags, label, client.url, tasks, terms=terms, flaw=flaw, kind=kind)

@@ -27,6 +27,8 @@ class Goal:
     modes: tuple = ()
     # How many faults may be under way at once.
     concurrency: int = 2
+    # The least mean rest of a task between two plain locks. A slow set-up asks for more.
+    rest: float = 0.04
     # How many locks the quick lanes of all clients ask for in a second.
     pace: float = 60
 

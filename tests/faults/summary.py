@@ -63,7 +63,7 @@ def summarise(history, verdict, seconds, **about):
         "Faults": hits.total(),
         "Violations": len(verdict.violations),
         "Tokens": history.counts["token"],
-        "Losses": history.counts["raised"],
+        "Losses": sum(hold.outcome == "raised" and not hold.has_max_hold for hold in history.holds.values()),
         "Stale writes": sum(not write.accepted for write in history.writes),
         "Windows": len(verdict.windows),
         "Unreported": sum(window.is_unreported for window in verdict.windows),

@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from .history import ALONE
+from .history import ALONE, QUICK
 
 WIDTH, LEFT, RIGHT, ROW = 1200, 90, 20, 26
 _COLOURS = {"rust": "#d9822b", "python": "#3572a5", "node": "#3f9142"}
@@ -53,7 +53,7 @@ _CROSS, _CHEVRON = "m-4 -4l8 8m0 -8l-8 8", "m-4 15l4 -6l4 6"
 def _is_drawn(name, verdict):
     """The quick lane alone would be tens of thousands of bars."""
     is_named = any(name in violation.text.split() for violation in verdict.violations[:5])
-    return is_named or not name.startswith((ALONE, "quick-"))
+    return is_named or not name.startswith((ALONE, QUICK))
 
 
 def draw(history, verdict, title, start, end):
