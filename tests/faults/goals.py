@@ -25,6 +25,7 @@ _FULL = {
     "redis": (100_000, 140, 170),
     "file": (400_000, 200, 170),
 }
+_COSTLY = ("kubernetes", "s3", "mongodb", "etcd", "zookeeper")
 _ROWS = (8000, 125, 170)
 
 # For each size: what the full number of grants is divided by, whether faults count, and the time allowed.
@@ -41,6 +42,6 @@ def goal_for(size, store):
         # Azure's faults are long, as its ttl is.
         concurrency=4 if store == "azure" else 3,
         # So that five runs fit on two cores.
-        rest=0.25,
+        rest=0.6 if store in _COSTLY else 0.25,
         pace=grants / min(divisor, 10) / spread,
     )

@@ -157,13 +157,9 @@ class Steps:
             "cancel": self.rng.choice([0, 0.001, 0.003, 0.01, 0.03, 0.2]) if self._chance(0.2) else None,
             "hold": hold,
             "fence": self._chance(0.8),
-            "rest": self.rng.uniform(0, 2 * self._rest(rests)),
+            "rest": self.rng.uniform(0, 2 * rests * self.rest),
             **fields,
         }
-
-    def _rest(self, rests):
-        """On a slow store, a name must still be asked for within the time that recovery may take."""
-        return max(self.rest, min(rests * self.rest, 2))
 
     def _brief(self, **fields):
         return [self._step(BRIEF_NAMES, self.rng.choice([0, 0, 0.01, 0.05]), 0.5, **fields)]

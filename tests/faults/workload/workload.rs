@@ -28,7 +28,7 @@ mod unix {
     use serde_json::Value;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::UnixStream;
-    use tokio::task::JoinSet;
+    use tokio::task::{JoinSet, LocalSet};
     use tokio::time::{sleep, timeout};
 
     use crate::{lease, transaction};
@@ -42,15 +42,15 @@ mod unix {
         let runner_gone = tokio::task::spawn_blocking(|| std::io::stdin().lines().count());
         let client = crosslock::connect(text(&PLAN["url"])).unwrap();
         let tasks = PLAN["tasks"].as_array().unwrap().iter().enumerate();
-        let mut running = JoinSet::new();
+        let (mut running, local) = (JoinSet::new(), LocalSet::new());
         for (index, steps) in tasks {
-            let task = task(client.clone(), index, steps);
+            let client = client.clone();
             if steps[0]["mode"] == "thread" {
                 // Its runtime serves only its sleeps and its writes to the resource.
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-                running.spawn_blocking(move || runtime.block_on(task));
+                running.spawn_blocking(move || runtime.block_on(task(client, index, steps)));
             } else {
-                running.spawn(task);
+                running.spawn_local_on(task(client, index, steps), &local);
             }
         }
         let run = async {
@@ -64,7 +64,7 @@ mod unix {
             std::process::exit(101);
         }));
         tokio::select! {
-            () = run => {}
+            () = local.run_until(run) => {}
             _ = runner_gone => {}
         }
     }
@@ -115,12 +115,12 @@ mod unix {
     }
 
     /// What `Held` and `HeldAll` have in common.
-    trait Guard: Send + Sync + 'static {
+    trait Guard: Send + 'static {
         /// The hold whose token is drawn.
         fn fenced(&self, step: &Value) -> &Held;
         fn lost(&self) -> bool;
-        fn told(&self) -> impl Future<Output = bool> + Send;
-        fn free(&self, step: &Value) -> impl Future<Output = crosslock::Result<()>> + Send;
+        fn told(&self) -> impl Future<Output = bool>;
+        fn free(&self, step: &Value) -> impl Future<Output = crosslock::Result<()>>;
     }
 
     impl Guard for Held {
@@ -132,7 +132,7 @@ mod unix {
             self.is_lost()
         }
 
-        fn told(&self) -> impl Future<Output = bool> + Send {
+        fn told(&self) -> impl Future<Output = bool> {
             self.wait_lost()
         }
 
@@ -150,7 +150,7 @@ mod unix {
             self.is_lost()
         }
 
-        fn told(&self) -> impl Future<Output = bool> + Send {
+        fn told(&self) -> impl Future<Output = bool> {
             self.wait_lost()
         }
 
@@ -268,7 +268,7 @@ mod unix {
         let candidacy = client.elect(text(&first["name"])).lead(|held| async move {
             let (_term, hold) = (Term, Term::id());
             record_grant(&hold, None);
-            work(&hold, &held, &terms[TERMS_ENDED.load(Ordering::Relaxed) % terms.len()], None).await;
+            work(&hold, &*held, &terms[TERMS_ENDED.load(Ordering::Relaxed) % terms.len()], None).await;
             Ok::<_, Error>(())
         });
         let (election, leading) = candidacy.unwrap();
