@@ -17,16 +17,16 @@ _FULL = {
     "redis_cluster": (10_000, 70, 200),
     "redis_cluster_async": (15_000, 70, 200),
     "zookeeper": (8000, 100, 200),
-    "postgres": (80_000, 110, 170),
-    "pgbouncer": (30_000, 125, 170),
-    "pgbouncer_session": (50_000, 125, 170),
-    "mysql": (70_000, 125, 170),
-    "mariadb": (90_000, 125, 170),
-    "redis": (100_000, 140, 170),
-    "file": (400_000, 200, 170),
+    "postgres": (80_000, 110, 120),
+    "pgbouncer": (30_000, 125, 120),
+    "pgbouncer_session": (50_000, 125, 120),
+    "mysql": (70_000, 125, 120),
+    "mariadb": (90_000, 125, 120),
+    "redis": (100_000, 140, 120),
+    "file": (400_000, 200, 120),
 }
 _COSTLY = ("kubernetes", "s3", "mongodb", "etcd", "zookeeper")
-_ROWS = (8000, 125, 170)
+_ROWS = (8000, 125, 120)
 
 # For each size: what the full number of grants is divided by, whether faults count, and the time allowed.
 SIZES = {"short": (50, False, 600), "medium": (10, True, 1200), "full": (1, True, 1200)}
@@ -42,6 +42,6 @@ def goal_for(size, store):
         # Azure's faults are long, as its ttl is.
         concurrency=4 if store == "azure" else 3,
         # So that five runs fit on two cores.
-        rest=0.6 if store in _COSTLY else 0.25,
+        rest=0.8 if store in _COSTLY else 0.4,
         pace=grants / min(divisor, 10) / spread,
     )

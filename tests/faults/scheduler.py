@@ -101,6 +101,8 @@ class Scheduler:
             return None
         if not eligible & set(self._queue):
             unqueued = [kind for kind in self._faults if kind not in self._queue]
+            # Faults of clients come twice as often, because they are short and can overlap.
+            unqueued += [kind for kind in unqueued if kind not in of_servers and self._goal.faults]
             self._queue += self._rng.sample(unqueued, len(unqueued))
         kind = next(kind for kind in self._queue if kind in eligible)
         self._queue.remove(kind)
