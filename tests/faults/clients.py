@@ -33,7 +33,8 @@ def launch(language, plan, folder, output, **variables):
             stdout=output,
             stderr=log,
             # Out of reach of Ctrl-C, like the servers: the run ends them in order.
-            start_new_session=True,
+            # A session of its own would get as much of a busy machine as all the run's proxies together.
+            process_group=0,
         )
 
 
@@ -133,8 +134,10 @@ class Client:
 
     def freeze(self):
         self.require_alive()
-        os.killpg(self.process.pid, signal.SIGSTOP)
+        # Itself first, because it cannot stop while it waits for a stopped child to start.
+        self.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        os.killpg(self.process.pid, signal.SIGSTOP)
 
     def thaw(self):
         os.killpg(self.process.pid, signal.SIGCONT)

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import pickle
 import random
 import signal
@@ -48,8 +49,8 @@ def unwind_on_termination():
 
 def prepare_worker():
     unwind_on_termination()
-    # Ctrl-C reaches the parent too, which then terminates the workers.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    # Linux shares the cores out by session. Ctrl-C reaches only the parent, which terminates the workers.
+    os.setsid()
 
 
 def attempt_all(pool, seed, size, stores):
