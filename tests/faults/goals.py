@@ -12,21 +12,21 @@ _FULL = {
     "s3": (2000, 70, 200),
     "mongodb": (3000, 70, 200),
     "etcd": (4000, 80, 200),
-    "redis_sentinel": (10_000, 70, 200),
-    "redis_sentinel_async": (15_000, 70, 200),
-    "redis_cluster": (10_000, 70, 200),
-    "redis_cluster_async": (15_000, 70, 200),
-    "zookeeper": (8000, 100, 200),
-    "postgres": (80_000, 110, 120),
-    "pgbouncer": (30_000, 125, 120),
-    "pgbouncer_session": (50_000, 125, 120),
-    "mysql": (70_000, 125, 120),
-    "mariadb": (90_000, 125, 120),
-    "redis": (100_000, 140, 120),
-    "file": (400_000, 200, 120),
+    "redis_sentinel": (50_000, 70, 200),
+    "redis_sentinel_async": (80_000, 70, 200),
+    "redis_cluster": (20_000, 70, 200),
+    "redis_cluster_async": (20_000, 70, 200),
+    "zookeeper": (8000, 100, 140),
+    "postgres": (130_000, 110, 160),
+    "pgbouncer": (50_000, 125, 140),
+    "pgbouncer_session": (90_000, 125, 140),
+    "mysql": (110_000, 125, 140),
+    "mariadb": (130_000, 125, 140),
+    "redis": (80_000, 140, 140),
+    "file": (150_000, 200, 160),
 }
 _COSTLY = ("kubernetes", "s3", "mongodb", "etcd", "zookeeper")
-_ROWS = (8000, 125, 120)
+_ROWS = (8000, 125, 160)
 
 # For each size: what the full number of grants is divided by, whether faults count, and the time allowed.
 SIZES = {"short": (50, False, 600), "medium": (10, True, 1200), "full": (1, True, 1200)}

@@ -175,9 +175,11 @@ class Steps:
     def _quick(self, lane, lanes, pace):
         """A burst of holds of no length, of which half are on names that all clients want."""
         length, own = max(1, min(25, int(pace / 2))), own_name(f"quick-{lane}", self.client)
-        step = {**_PLAIN, "mode": "quick", "timeout": 0.02}
+        step = {**_PLAIN, "mode": "quick"}
         names = (*QUICK_NAMES[: 2 * lanes], *[own] * 2 * lanes)
-        burst = [{**step, "name": self.rng.choice(names), "fence": self._chance(0.1)} for _ in range(length)]
+        burst = [{**step, "name": self.rng.choice(names)} for _ in range(length)]
+        for each in burst:
+            each |= {"fence": self._chance(0.1), "timeout": self.rng.choice([0, 0, 0.02])}
         burst[-1] |= {"rest": length / pace, "paced": True}
         return burst
 

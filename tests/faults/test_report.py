@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from . import checker, report
+from .goals import goal_for
 from .history import Fault
 from .summary import summarise
 from .test_checker import A, B, clean, history_of
+from .topologies import SETUPS
 
 ABOUT = {"size": "full", "seed": 7, "commit": "a" * 40, "is_clean": True, "profile": "release"}
 
@@ -39,3 +41,9 @@ def test_only_the_block_between_the_markers_is_replaced():
     once = report.with_results(page, "first")
     assert report.with_results(once, "second") == once.replace("\n\nfirst\n\n", "\n\nsecond\n\n") != once
     assert once.startswith(page.partition(report.BEGIN)[0]) and once.endswith(page.partition(report.END)[2])
+
+
+def test_a_full_run_has_a_million_grants_and_three_thousand_faults():
+    goals = [goal_for("full", store) for store in SETUPS]
+    assert sum(goal.grants for goal in goals) >= 1_000_000
+    assert sum(goal.faults for goal in goals) >= 3000
