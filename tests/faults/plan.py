@@ -196,7 +196,7 @@ class Steps:
 
     def _once(self):
         hold = self.rng.choice([0, 0.01, 0.2 * self.ttl, 0.6 * self.ttl])
-        work = self._step(list(ONCE_NAMES), hold, self.ttl, 2, cancel=None, fails=self._chance(0.25))
+        work = self._step(list(ONCE_NAMES), hold, self.ttl, cancel=None, fails=self._chance(0.25))
         return [work | {"mode": ONCE_NAMES[work["name"]], "limit": WITHIN * self.ttl}]
 
     def _thread(self):
