@@ -71,7 +71,7 @@ class Client:
         self._folder, self._make_plan = folder, make_plan
         self.proxy_to, self._relays = {}, []
         for address in topology.addresses:
-            target = topology.behind.get(address, address)
+            target = address
             if address in topology.announcers:
                 self._relays.append(Relay(target, replies=announcing(self.proxy_to)))
                 target = self._relays[-1].address

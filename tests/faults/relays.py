@@ -1,4 +1,4 @@
-"""Relays for stores whose nodes talk to each other, and tell their clients where to go."""
+"""Relays for stores whose nodes tell their clients where to go."""
 
 import contextlib
 import re
@@ -10,14 +10,13 @@ _ANNOUNCED = re.compile(rb"(127\.0\.0\.1(?:\r\n\$5\r\n|\r\n:|:))(\d{5})(?=\r\n|\
 
 
 class Relay:
-    """Forwards from `port` to `target`. `gate(caller's host)` blocks for as long as nothing may pass."""
+    """Forwards to `target`, and rewrites its `replies`."""
 
-    def __init__(self, target, *, port=0, replies=bytes, gate=lambda _: None):
+    def __init__(self, target, *, replies):
         host, _, target_port = target.rpartition(":")
-        self._target, self._replies, self._gate = (host, int(target_port)), replies, gate
-        self._listener = socket.create_server(("127.0.0.1", port))
-        self.port = self._listener.getsockname()[1]
-        self.address = f"127.0.0.1:{self.port}"
+        self._target, self._replies = (host, int(target_port)), replies
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._accepting = _thread(self._accept)
 
     def close(self):
@@ -28,23 +27,19 @@ class Relay:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                client, (host, _) = self._listener.accept()
-                _thread(self._serve, client, host)
+                _thread(self._serve, self._listener.accept()[0])
 
-    def _serve(self, client, host):
-        self._gate(host)
+    def _serve(self, client):
         with client, contextlib.suppress(OSError), socket.create_connection(self._target) as server:
-            requests = _thread(self._pass_on, client, server, host, bytes)
-            self._pass_on(server, client, host, self._replies)
+            requests = _thread(self._pass_on, client, server, bytes)
+            self._pass_on(server, client, self._replies)
             requests.join()
 
-    def _pass_on(self, source, sink, host, rewrite):
+    def _pass_on(self, source, sink, rewrite):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
-                self._gate(host)
                 sink.sendall(rewrite(data))
-        self._gate(host)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 

@@ -4,6 +4,7 @@ import pytest
 
 from servers.install import install
 
+from .network import in_new_process
 from .run import run
 from .scheduler import Goal
 
@@ -35,7 +36,8 @@ def faketime():
 def test_a_call_with_a_flaw_is_caught(flaw, tmp_path):
     modes, rule = CALL_FLAWS[flaw]
     goal = Goal(grants=10**6, faults=0, seconds=120, kinds=(), until_broken=rule, modes=modes)
-    _, verdict = run("postgres" if "transaction" in modes else "redis", SEED, goal, tmp_path, flaw=flaw)
+    store = "postgres" if "transaction" in modes else "redis"
+    _, verdict = in_new_process(run, store, SEED, goal, tmp_path, flaw)
     assert rule in verdict.broken_rules
 
 

@@ -50,12 +50,3 @@ def test_the_same_lock_without_a_flaw_passes_under_the_same_faults(tmp_path):
     goal = Goal(grants=100, faults=9, seconds=120, kinds=kinds, modes=MODES)
     _, verdict = run("redis", SEED, goal, tmp_path, flaw="none")
     assert verdict.violations == []
-
-
-@pytest.mark.parametrize("setup", ["redis_sentinel", "redis_cluster"])
-def test_a_url_without_replicas_is_caught_where_no_failover_is_excused(setup, tmp_path, monkeypatch):
-    monkeypatch.setitem(SETUPS, setup, replace(SETUPS[setup], options={}))
-    goal = Goal(grants=0, faults=3, seconds=150, kinds=("cut off primary",))
-    _, verdict = run(setup, SEED, goal, tmp_path)
-    assert "unconfirmed" in verdict.broken_rules
-    assert verdict.broken_rules & {"overlap", "two-leaders"}

@@ -21,8 +21,6 @@ class Topology:
     addresses: list = field(default_factory=list)
     # By kind. Each takes an `Injection`.
     faults: dict = field(default_factory=dict)
-    # Where a node really listens, if that is not at its address.
-    behind: dict = field(default_factory=dict)
     # The addresses of the nodes whose replies name other nodes.
     announcers: list = field(default_factory=list)
 
@@ -30,11 +28,8 @@ class Topology:
 @dataclass(frozen=True)
 class Setup:
     start: Callable
-    # What a full run must reach, and the mean rest of a task between two acquisitions.
-    grants: int = 10_000
+    # The mean rest of a task between two acquisitions.
     rest: float = 0.04
-    # How many faults may be under way at once.
-    concurrency: int = 2
     # Not the variants of other stores, nor a Cassandra ring, which takes a minute to form.
     is_in_short_runs: bool = True
     # A Cassandra ring that shares two cores with other runs answers too slowly to keep a lock.
@@ -305,18 +300,17 @@ def _rows(kind):
         "MYSQL": _mysql(servers.MySQL, drops=False),
         "MARIADB": _mysql(servers.MariaDB, drops=False),
     }[kind.server]
-    is_own = kind.options["layout"] == "table"
-    return Setup(start, grants=10_000 if is_own else 3000, is_in_short_runs=kind.name == "postgres_table")
+    return Setup(start, is_in_short_runs=kind.name == "postgres_table")
 
 
 # By row of support/kinds.py, the slowest first.
 SETUPS = {
-    "cassandra": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
-    "azure": Setup(_azure, grants=1000, rest=1.5, concurrency=4),
-    "kubernetes": Setup(_kubernetes, grants=1000, rest=0.3),
-    "s3": Setup(_s3, grants=1000, rest=0.3),
-    "mongodb": Setup(_mongodb, grants=1000, rest=0.1),
-    "etcd": Setup(_etcd, grants=1000, rest=0.1),
+    "cassandra": Setup(_cassandra, rest=1.5, is_in_short_runs=False, runs_alone=True),
+    "azure": Setup(_azure, rest=1.5),
+    "kubernetes": Setup(_kubernetes),
+    "s3": Setup(_s3),
+    "mongodb": Setup(_mongodb),
+    "etcd": Setup(_etcd),
     **_with_and_without_replicas("redis_sentinel", replicated_redis.Sentinel, replicas=2),
     **_with_and_without_replicas("redis_cluster", replicated_redis.Cluster, replicas=1),
     "zookeeper": Setup(_zookeeper),
@@ -325,7 +319,7 @@ SETUPS = {
     "mariadb": Setup(_mysql(servers.MariaDB)),
     "pgbouncer": Setup(_pgbouncer(by_session=False)),
     "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_in_short_runs=False),
-    "cassandra_lack": Setup(_cassandra, grants=1000, rest=1.5, is_in_short_runs=False, runs_alone=True),
+    "cassandra_lack": Setup(_cassandra, rest=1.5, is_in_short_runs=False, runs_alone=True),
     **{kind.name: _rows(kind) for kind in KINDS.values() if kind.rows},
     "redis": Setup(_redis),
     "file": Setup(_files),
