@@ -27,6 +27,9 @@ use crate::stores::common::prelude::*;
 
 /// How long a replaced connection stays open, so that its abandoned acquires can be followed by releases.
 const LINGER: Duration = Duration::from_secs(5);
+/// How long after two commands have overlapped their callers count as a crowd. Callers that sent their own commands
+/// would be too slow to overlap again, and so to be noticed.
+const CROWD_LASTS: Duration = Duration::from_millis(10);
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
@@ -60,8 +63,7 @@ struct Shared {
 struct State {
     /// For each such command in order, the driver's side of its reply and whoever waits for that.
     unanswered: VecDeque<(BoxFuture<'static, RedisResult<Value>>, Option<Caller>)>,
-    /// The last command came before the reply to the one before it.
-    is_overlapping: bool,
+    crowded_until: Moment,
     answered: u64,
     /// When the server was last heard from, while a reply is due.
     quiet_since: Option<Moment>,
@@ -74,7 +76,7 @@ impl Connection {
     pub async fn over(socket: Box<dyn Socket>, address: &Address, login: &Login) -> RedisResult<Connection> {
         let state = State {
             unanswered: VecDeque::new(),
-            is_overlapping: false,
+            crowded_until: Moment::now(),
             answered: 0,
             quiet_since: None,
             listeners: HashMap::new(),
@@ -169,13 +171,15 @@ impl Connection {
         let mut reply = unconstrained(async move { driver.send_packed_command(&command).await }).boxed();
         // The first poll queues it, since the driver's queue has no limit. That fixes the order.
         let mut queue = || (&mut reply).now_or_never();
-        // A lone command goes out from its caller's thread. Many go out together.
-        let was_overlapping = std::mem::replace(&mut state.is_overlapping, !state.unanswered.is_empty());
-        let early =
-            if was_overlapping || state.is_overlapping { task::wake_in_background(queue) } else { queue() };
+        let now = Moment::now();
+        if !state.unanswered.is_empty() {
+            state.crowded_until = now + CROWD_LASTS;
+        }
+        // A lone command goes out from its caller's thread. Those of a crowd go out together.
+        let early = if now < state.crowded_until { task::wake_in_background(queue) } else { queue() };
         state.unanswered.push_back((early.map_or(reply, |early| ready(early).boxed()), caller));
         if state.quiet_since.is_none() {
-            state.quiet_since = Some(Moment::now());
+            state.quiet_since = Some(now);
             self.shared.activity.notify_one();
         }
     }
