@@ -1,9 +1,10 @@
 //! The one background runtime of a process. A forked child gets its own, and leaks its parent's.
 
 use std::any::Any;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::thread;
 
 use futures_util::FutureExt;
@@ -40,18 +41,28 @@ pub(crate) struct Process {
     has_early_timer: AtomicBool,
 }
 
-/// So that the next call finds a cancelled one gone from the queue, and does not take it for a rival.
-struct AbortOnDrop(&'static Process, Option<Arc<Task>>);
+/// The result of a task. Dropping it ends the task at once, so that the next call does not take that for a rival.
+struct Call<T> {
+    process: &'static Process,
+    /// Until it has ended.
+    task: Option<Arc<Task>>,
+    /// Dropping it has the background end the task, if the caller could not.
+    result: oneshot::Receiver<Result<T>>,
+}
 
-impl AbortOnDrop {
-    fn disarm(mut self) {
-        self.1 = None;
+impl<T> Future for Call<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let result = ready!(self.result.poll_unpin(context));
+        self.task = None;
+        Poll::Ready(result.unwrap_or_else(|_| Err(Error::refused("a bug in crosslock panicked"))))
     }
 }
 
-impl Drop for AbortOnDrop {
+impl<T> Drop for Call<T> {
     fn drop(&mut self) {
-        self.1.take().filter(|_| self.0.is_intact()).inspect(|task| task.abort());
+        self.task.take().filter(|_| self.process.is_intact()).inspect(|task| task.abort());
     }
 }
 
@@ -179,7 +190,7 @@ impl Process {
         T: Send + 'static,
         W: Future<Output = Result<T>> + Send + 'static,
     {
-        let (mut sender, receiver) = oneshot::channel();
+        let (mut sender, result) = oneshot::channel();
         // Boxed, or the task would hold the work twice: as captured, and as polled.
         let work = Box::pin(work);
         let task = self.start_task(async move {
@@ -189,12 +200,7 @@ impl Process {
                 result = work => drop(sender.send(result)),
             }
         });
-        let panicked = |_| Err(Error::refused("a bug in crosslock panicked"));
-        let unfinished = AbortOnDrop(self, task);
-        self.bind(receiver.map(move |result| {
-            unfinished.disarm();
-            result.unwrap_or_else(panicked)
-        }))
+        self.bind(Call { process: self, task, result })
     }
 
     /// Makes `work` fail, untouched, if it is carried into a forked child.
