@@ -21,7 +21,7 @@ pub type Id = i64;
 
 pub struct ThreadState {
     last_id: Id,
-    pub event_loops: Vec<Arc<EventLoop>>,
+    pub event_loops: BTreeMap<Id, Arc<EventLoop>>,
     pub operations: BTreeMap<Id, Work>,
     pub guards: BTreeMap<Id, Rc<Guard>>,
     pub elections: BTreeMap<Id, Rc<Candidacy>>,
@@ -34,7 +34,7 @@ thread_local! {
     static STATE: ManuallyDrop<RefCell<ThreadState>> = const {
         ManuallyDrop::new(RefCell::new(ThreadState {
             last_id: 0,
-            event_loops: Vec::new(),
+            event_loops: BTreeMap::new(),
             operations: BTreeMap::new(),
             guards: BTreeMap::new(),
             elections: BTreeMap::new(),
@@ -49,6 +49,11 @@ pub fn with<T>(work: impl FnOnce(&mut ThreadState) -> T) -> T {
 
 pub fn next_id() -> Id {
     release_at_process_exit();
+    new_id()
+}
+
+/// [`next_id`] for what holds no lock, and so need not start the core.
+pub fn new_id() -> Id {
     with(|state| {
         state.last_id += 1;
         state.last_id
@@ -76,7 +81,6 @@ fn stop_fixtures() {
 pub fn end() {
     release_all();
     stop_fixtures();
-    drop(with(|state| std::mem::take(&mut state.event_loops)));
 }
 
 /// Releases this thread's locks and waits for the stores, without the event loop.
