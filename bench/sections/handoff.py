@@ -49,6 +49,8 @@ def hand_off(bench: Bench) -> Iterator[Row]:
             # Processes that are still starting would take the cores from the first round.
             _connect(group := _start(bench, running, library, PROCESSES))
             rounds[library] = partial(_one_round, group, max(SHORTEST_ROUND, bench.plan.seconds))
+        # A server's first turns are its slowest, whichever library takes them.
+        interleave(rounds, 1)
         outcomes = interleave(rounds, bench.plan.rounds)
 
     def split(read: Callable[[list[HandOff]], list[float]]) -> tuple[list[float], dict[str, list[float]]]:
