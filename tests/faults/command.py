@@ -11,8 +11,6 @@ import time
 import traceback
 from functools import partial
 
-from servers.install import install
-
 from . import report, timeline
 from .goals import SIZES, goal_for
 from .run import run
@@ -75,7 +73,6 @@ def main():
         name for name in SETUPS if size == "full" or SETUPS[name].is_in_short_runs
     ]
 
-    install(["faketime"])
     unwind_on_termination()
     print(f"A {size} run with seed {seed}; histories, logs and timelines go to {OUTPUT}", flush=True)
     summaries, failed = {}, []

@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 import crosslock
+from servers.install import install
 from support import KINDS, LANGUAGES, urls
 
 from . import checker, plan
@@ -27,6 +28,7 @@ _SHARE_OF_PACE = {"rust": 0.3, "python": 0.1, "node": 0.1}
 
 def run(store, seed, goal, folder, flaw=None):
     """Gives the history and its verdict. The clients' own records and logs stay in `folder`."""
+    install(["faketime"])
     setup = SETUPS[store]
     kind = KINDS[setup.kind or store]
     history = History(ttl=kind.short_ttl, lateness=kind.lateness)

@@ -2,8 +2,6 @@
 
 import pytest
 
-from servers.install import install
-
 from .network import in_new_process
 from .run import run
 from .scheduler import Goal
@@ -25,11 +23,6 @@ CALL_FLAWS = {
 SEED = 1
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def faketime():
-    install(["faketime"])
 
 
 @pytest.mark.parametrize("flaw", CALL_FLAWS)

@@ -2,8 +2,6 @@
 
 import pytest
 
-from servers.install import install
-
 from .run import run
 from .scheduler import Goal
 
@@ -24,11 +22,6 @@ MODES = ("lock", "shared", "once", "lead")
 SEED = 1
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def faketime():
-    install(["faketime"])
 
 
 @pytest.mark.parametrize("flaw", FLAWS)

@@ -14,7 +14,6 @@ import pytest
 
 import servers
 from servers.cluster import until
-from servers.install import install
 
 from .network import Network, in_new_process
 from .run import run
@@ -24,11 +23,6 @@ from .topologies import SETUPS
 SEED = 1
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def faketime():
-    install(["faketime"])
 
 
 def start_redis(cleanup, network):
