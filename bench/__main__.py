@@ -50,11 +50,11 @@ SECTIONS = {
     "driver": Section(
         "Against the bare driver, cycles a second", cycles.bare_driver, STORES, ["python", "driver"]
     ),
-    "holds": Section("Idle holds", scale.idle_holds, scale.HOLDS),
+    "holds": Section("Idle holds", scale.idle_holds, scale.IDLE_HOLDS),
     "waiters": Section("Waiters on one name", scale.waiters, ["postgres", "redis"]),
     "idle": Section("Idle waiters on different names", idle.waiters, QUEUEING),
     "candidates": Section("Idle candidates", idle.candidates, QUEUEING),
-    "growth": Section("Ten times the size", scale.growth, ["postgres", "redis"]),
+    "growth": Section("Ten times the size", scale.growth, scale.GROWING_HOLDS),
     "startup": Section("Start-up", startup.start_up, ["file"], ["python", "command"]),
 }
 

@@ -9,7 +9,7 @@ from ..relay import relaying
 from ..results import Row, Target, at_least, at_most, interleave
 from ..stores import TABLE
 
-HOLDS = {"postgres": 10_000, "redis": 100_000, TABLE: 100_000}
+GROWING_HOLDS = {"postgres": 10_000, "redis": 100_000}
 # How many are kept idle, and the most that they may take: bytes each, and % of a core.
 IDLE_HOLDS = {"postgres": (10_000, 2000, 10), "redis": (1_000_000, 1500, 25), TABLE: (100_000, 2000, 10)}
 WAITERS = 10_000
@@ -98,7 +98,7 @@ def waiters(bench: Bench) -> Iterator[Row]:
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    count = HOLDS[bench.store] // bench.plan.shrink
+    count = GROWING_HOLDS[bench.store] // bench.plan.shrink
     row = _compare(bench, "hold", (count, count // 10), _take_and_release)
     yield row("seconds", "seconds to take and release", GROWTH)
     yield row("kB", "memory, kB", GROWTH)
