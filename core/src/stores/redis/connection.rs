@@ -9,6 +9,7 @@ use std::task::Poll;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
+use futures_util::task::AtomicWaker;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind, RedisConnectionInfo,
@@ -35,6 +36,7 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 type Caller = oneshot::Sender<Result<Value>>;
+type DriverReply = BoxFuture<'static, RedisResult<Value>>;
 
 pub(super) struct Connection {
     shared: Arc<Shared>,
@@ -58,11 +60,17 @@ struct Shared {
     /// Signals the first command after a pause, and the end.
     activity: Notify,
     ended: Notify,
+    /// Wakes the task for unsent commands.
+    sender: AtomicWaker,
 }
 
 struct State {
-    /// For each such command in order, the driver's side of its reply and whoever waits for that.
-    unanswered: VecDeque<(BoxFuture<'static, RedisResult<Value>>, Option<Caller>)>,
+    /// For each unanswered command in order, whoever waits for its reply.
+    callers: VecDeque<Option<Caller>>,
+    /// The older of those commands, which the driver has.
+    replies: VecDeque<DriverReply>,
+    /// The newer ones, which it has yet to be given.
+    unsent: Vec<Cmd>,
     crowded_until: Moment,
     answered: u64,
     /// When the server was last heard from, while a reply is due.
@@ -75,15 +83,21 @@ struct State {
 impl Connection {
     pub async fn over(socket: Box<dyn Socket>, address: &Address, login: &Login) -> RedisResult<Connection> {
         let state = State {
-            unanswered: VecDeque::new(),
+            callers: VecDeque::new(),
+            replies: VecDeque::new(),
+            unsent: Vec::new(),
             crowded_until: Moment::now(),
             answered: 0,
             quiet_since: None,
             listeners: HashMap::new(),
             error: None,
         };
-        let shared =
-            Arc::new(Shared { state: Mutex::new(state), activity: Notify::new(), ended: Notify::new() });
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            activity: Notify::new(),
+            ended: Notify::new(),
+            sender: AtomicWaker::new(),
+        });
         let mut setup =
             RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
         if let Some((user, password)) = login {
@@ -99,10 +113,13 @@ impl Connection {
             });
         let (driver, running) = MultiplexedConnection::new_with_config(&setup, socket, config).await?;
         let (in_use, dropped) = oneshot::channel();
+        let for_task = driver.clone();
         task::spawn(async move {
             let mut running = std::pin::pin!(running);
-            // Replies come only while the driver runs, so they need no waker of their own.
             let ended = std::future::poll_fn(|context| {
+                serving.sender.register(context.waker());
+                serving.pass_on_commands(&for_task);
+                // Replies come only while the driver runs, so they need no waker of their own.
                 let running = running.as_mut().poll(context);
                 match serving.pass_on_replies() {
                     Ok(()) => running.map(|()| connection_broke("the server closed it")),
@@ -167,17 +184,18 @@ impl Connection {
     }
 
     fn enqueue(&self, state: &mut State, command: &Cmd, caller: Option<Caller>) {
-        let (mut driver, command) = (self.driver.clone(), command.clone());
-        let mut reply = unconstrained(async move { driver.send_packed_command(&command).await }).boxed();
-        // The first poll queues it, since the driver's queue has no limit. That fixes the order.
-        let mut queue = || (&mut reply).now_or_never();
         let now = Moment::now();
-        if !state.unanswered.is_empty() {
+        if !state.callers.is_empty() {
             state.crowded_until = now + CROWD_LASTS;
         }
         // A lone command goes out from its caller's thread. Those of a crowd go out together.
-        let early = if now < state.crowded_until { task::wake_in_background(queue) } else { queue() };
-        state.unanswered.push_back((early.map_or(reply, |early| ready(early).boxed()), caller));
+        if now < state.crowded_until {
+            state.unsent.push(command.clone());
+            task::wake_in_background(|| self.shared.sender.wake());
+        } else {
+            state.replies.push_back(hand_over(&self.driver, command.clone()));
+        }
+        state.callers.push_back(caller);
         if state.quiet_since.is_none() {
             state.quiet_since = Some(now);
             self.shared.activity.notify_one();
@@ -210,7 +228,7 @@ impl Connection {
 
     pub fn commands_sent(&self) -> u64 {
         let state = locked(&self.shared.state);
-        state.answered + state.unanswered.len() as u64
+        state.answered + state.callers.len() as u64
     }
 
     pub fn is_open(&self) -> bool {
@@ -246,17 +264,25 @@ impl Connection {
 }
 
 impl Shared {
+    fn pass_on_commands(&self, driver: &MultiplexedConnection) {
+        let unsent = std::mem::take(&mut locked(&self.state).unsent);
+        // No command can overtake these, since they still count among the callers.
+        let replies: Vec<_> = unsent.into_iter().map(|command| hand_over(driver, command)).collect();
+        locked(&self.state).replies.extend(replies);
+    }
+
     /// Hands the replies that the driver has read to their callers.
     fn pass_on_replies(&self) -> Result<()> {
         loop {
             let mut state = locked(&self.state);
-            let Some(reply) = state.unanswered.front_mut().and_then(|(reply, _)| reply.now_or_never()) else {
+            let Some(reply) = state.replies.front_mut().and_then(FutureExt::now_or_never) else {
                 return Ok(());
             };
             let value = reply.map_err(connection_broke).and_then(require_primary)?;
-            let caller = state.unanswered.pop_front().and_then(|(_, caller)| caller);
+            state.replies.pop_front();
+            let caller = state.callers.pop_front().flatten();
             state.answered += 1;
-            state.quiet_since = (!state.unanswered.is_empty()).then(Moment::now);
+            state.quiet_since = (!state.callers.is_empty()).then(Moment::now);
             drop(state);
             if let Some(caller) = caller {
                 drop(caller.send(Ok(value)));
@@ -276,7 +302,7 @@ impl Shared {
 
     fn retire(&self, error: Error) {
         let mut state = locked(&self.state);
-        for caller in state.unanswered.iter_mut().filter_map(|(_, caller)| caller.take()) {
+        for caller in state.callers.iter_mut().filter_map(Option::take) {
             drop(caller.send(Err(error.clone())));
         }
         state.listeners.values().for_each(|notice| notice.notify_one());
@@ -284,6 +310,13 @@ impl Shared {
         self.activity.notify_one();
         self.ended.notify_one();
     }
+}
+
+fn hand_over(driver: &MultiplexedConnection, command: Cmd) -> DriverReply {
+    let mut driver = driver.clone();
+    let mut reply = unconstrained(async move { driver.send_packed_command(&command).await }).boxed();
+    // The first poll queues it, since the driver's queue has no limit. That fixes the order.
+    (&mut reply).now_or_never().map_or(reply, |early| ready(early).boxed())
 }
 
 /// Fails if the primary has been demoted. The same address may by now lead to its successor.
