@@ -8,6 +8,9 @@ import uuid
 
 import crosslock
 
+# A runner that wakes from a pause must not cut its successor's mark short.
+MARK = "return redis.call('SET',KEYS[1],1,'PX',math.max(ARGV[1],redis.call('PTTL',KEYS[1])))"
+
 
 @contextlib.asynccontextmanager
 async def once(client, name, within, retry, timeout):
@@ -16,7 +19,7 @@ async def once(client, name, within, retry, timeout):
 
     async def mark():
         if (left := ends - time.monotonic()) > 0:
-            await client.send("SET", f"{name}:mark", 1, "PX", math.ceil(1000 * left))
+            await client.send("EVAL", MARK, 1, f"{name}:mark", math.ceil(1000 * left))
 
     held = None
     if not await is_marked():
