@@ -1,6 +1,7 @@
 """Runs real clients and servers under seeded faults, and checks every history. See docs/faults.md."""
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import pickle
@@ -9,6 +10,7 @@ import signal
 import sys
 import time
 import traceback
+from collections import defaultdict
 from functools import partial
 
 from . import report, timeline
@@ -51,10 +53,17 @@ def prepare_worker():
     os.setsid()
 
 
-def attempt_all(pool, seed, size, stores):
-    task = partial(attempt, seed, size)
-    yield from pool.imap_unordered(task, [store for store in stores if not SETUPS[store].runs_alone])
-    yield from (pool.apply(task, [store]) for store in stores if SETUPS[store].runs_alone)
+def attempt_all(stores, jobs, seed, size):
+    groups = defaultdict(list)
+    for store in stores:
+        groups[min(jobs, SETUPS[store].most_at_once)].append(store)
+    for at_once, group in groups.items():
+        # A new process each: a cluster's run moves its process into a network namespace of its own.
+        with multiprocessing.get_context("spawn").Pool(at_once, prepare_worker, maxtasksperchild=1) as pool:
+            yield from pool.imap_unordered(partial(attempt, seed, size), group)
+            # Leaving the block would terminate workers that are already exiting.
+            pool.close()
+            pool.join()
 
 
 def main():
@@ -64,7 +73,7 @@ def main():
     )
     parser.add_argument("--size", choices=SIZES, default="full")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--jobs", type=int, default=4, help="how many stores run at once")
+    parser.add_argument("--jobs", type=int, default=4, help="how many stores run at once, at most")
     arguments = parser.parse_args()
     if unknown := set(arguments.stores) - set(SETUPS):
         parser.error(f"unknown store {min(unknown)!r}; use {', '.join(SETUPS)}")
@@ -76,17 +85,11 @@ def main():
     unwind_on_termination()
     print(f"A {size} run with seed {seed}; histories, logs and timelines go to {OUTPUT}", flush=True)
     summaries, failed = {}, []
-    # A new process each: a cluster's run moves its process into a network namespace of its own.
-    with multiprocessing.get_context("spawn").Pool(
-        arguments.jobs, prepare_worker, maxtasksperchild=1
-    ) as pool:
-        for store, summary, problems in attempt_all(pool, seed, size, stores):
+    with contextlib.closing(attempt_all(stores, arguments.jobs, seed, size)) as attempts:
+        for store, summary, problems in attempts:
             print(f"{store}: {'FAILED' if problems else 'passed'}\n{problems}", end="", flush=True)
             summaries[store] = summary
             failed += [store] * bool(problems)
-        # Leaving the block would terminate workers that are already exiting.
-        pool.close()
-        pool.join()
     if finished := [summaries[store] for store in stores if summaries[store]]:
         print(f"\n{report.tables(finished)}")
     if failed:

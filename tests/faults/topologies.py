@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,8 +33,8 @@ class Setup:
     rest: float = 0.04
     # Not the variants of other stores, nor a Cassandra ring, which takes a minute to form.
     is_in_short_runs: bool = True
-    # A Cassandra ring that shares two cores with other runs answers too slowly to keep a lock.
-    runs_alone: bool = False
+    # How many such runs fit on two cores. With more, a request can take as long as `ttl`.
+    most_at_once: int = sys.maxsize
     # Its row of support/kinds.py, if that has another name, and what it adds to that row's options.
     kind: str | None = None
     options: dict = field(default_factory=dict)
@@ -305,21 +306,21 @@ def _rows(kind):
 
 # By row of support/kinds.py, the slowest first.
 SETUPS = {
-    "cassandra": Setup(_cassandra, rest=1.5, is_in_short_runs=False, runs_alone=True),
+    "cassandra": Setup(_cassandra, rest=1.5, is_in_short_runs=False, most_at_once=1),
     "azure": Setup(_azure, rest=1.5),
-    "kubernetes": Setup(_kubernetes),
-    "s3": Setup(_s3),
-    "mongodb": Setup(_mongodb),
-    "etcd": Setup(_etcd),
+    "kubernetes": Setup(_kubernetes, most_at_once=2),
+    "s3": Setup(_s3, most_at_once=2),
+    "mongodb": Setup(_mongodb, most_at_once=2),
+    "etcd": Setup(_etcd, most_at_once=2),
     **_with_and_without_replicas("redis_sentinel", replicated_redis.Sentinel, replicas=2),
     **_with_and_without_replicas("redis_cluster", replicated_redis.Cluster, replicas=1),
-    "zookeeper": Setup(_zookeeper),
+    "zookeeper": Setup(_zookeeper, most_at_once=2),
     "postgres": Setup(_postgres),
     "mysql": Setup(_mysql(servers.MySQL)),
     "mariadb": Setup(_mysql(servers.MariaDB)),
     "pgbouncer": Setup(_pgbouncer(by_session=False)),
     "pgbouncer_session": Setup(_pgbouncer(by_session=True), is_in_short_runs=False),
-    "cassandra_lack": Setup(_cassandra, rest=1.5, is_in_short_runs=False, runs_alone=True),
+    "cassandra_lack": Setup(_cassandra, rest=1.5, is_in_short_runs=False, most_at_once=1),
     **{kind.name: _rows(kind) for kind in KINDS.values() if kind.rows},
     "redis": Setup(_redis),
     "file": Setup(_files),
