@@ -16,7 +16,6 @@ from support.database import Database
 ORDERED = (
     "file",
     "postgres",
-    "pgbouncer",
     "mysql",
     "postgres_table",
     "mysql_table",
@@ -39,23 +38,24 @@ def line_up(store, name, count):
     return workers
 
 
-@pytest.mark.stores(*ORDERED)
+@pytest.mark.stores(*ORDERED, "pgbouncer")
 @pytest.mark.slow_except("file", "postgres", "pgbouncer", "mysql", "postgres_table", "redis", "zookeeper")
 def test_no_client_in_a_crowd_starves(store, name):
-    clients, served, inside = [store.connected() for _ in range(8)], [], threading.Lock()
+    clients, turns, inside = [store.connected() for _ in range(8)], [0] * 8, threading.Lock()
     start = threading.Barrier(len(clients))
+    # Behind a pooler, a waiter is sure of a turn only when it joins the server's queue, some 300 turns later.
+    most = 320 if store.kind.name in ORDERED else 3200
 
     def keep_taking(number):
         start.wait()
-        while len(served) < 320:
+        while min(turns) < 10 and sum(turns) < most:
             with clients[number].lock(name):
                 assert inside.acquire(blocking=False)
-                served.append(number)
+                turns[number] += 1
                 time.sleep(0.002)
                 inside.release()
 
     in_parallel(keep_taking, range(len(clients)))
-    turns = [served.count(number) for number in range(len(clients))]
     assert min(turns) >= 10, turns
 
 
@@ -124,7 +124,7 @@ async def wait_for_each(client, names):
     return waiters
 
 
-@pytest.mark.stores(*ORDERED, "memory", "postgres_laravel", "cassandra")
+@pytest.mark.stores(*ORDERED, "pgbouncer", "memory", "postgres_laravel", "cassandra")
 def test_each_of_many_names_reaches_its_resting_waiter(store, name):
     holder, client = store.connect(), store.connected()
     holds = [holder.lock(f"{name}-{number}").acquire() for number in range(100)]
