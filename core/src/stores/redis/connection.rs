@@ -112,25 +112,25 @@ impl Connection {
                 Ok::<_, ()>(())
             });
         let (driver, running) = MultiplexedConnection::new_with_config(&setup, socket, config).await?;
-        let (in_use, dropped) = oneshot::channel();
+        let (in_use, mut dropped) = oneshot::channel();
         let for_task = driver.clone();
         task::spawn(async move {
             let mut running = std::pin::pin!(running);
-            let ended = std::future::poll_fn(|context| {
+            std::future::poll_fn(|context| {
+                // First, so that a command from just before the drop still goes out.
+                let dropped = dropped.poll_unpin(context).map(drop);
                 serving.sender.register(context.waker());
                 serving.pass_on_commands(&for_task);
                 // Replies come only while the driver runs, so they need no waker of their own.
                 let running = running.as_mut().poll(context);
-                match serving.pass_on_replies() {
-                    Ok(()) => running.map(|()| connection_broke("the server closed it")),
-                    Err(error) => Poll::Ready(error),
-                }
-            });
-            tokio::select! {
-                biased;
-                error = ended => serving.retire(error),
-                _ = dropped => {}
-            }
+                serving.retire(match serving.pass_on_replies() {
+                    Ok(()) if running.is_pending() => return dropped,
+                    Ok(()) => connection_broke("the server closed it"),
+                    Err(error) => error,
+                });
+                Poll::Ready(())
+            })
+            .await;
         });
         Ok(Connection {
             shared,
