@@ -42,13 +42,15 @@ def line_up(store, name, count):
 @pytest.mark.slow_except("file", "postgres", "pgbouncer", "mysql", "postgres_table", "redis", "zookeeper")
 def test_no_client_in_a_crowd_starves(store, name):
     clients, turns, inside = [store.connected() for _ in range(8)], [0] * 8, threading.Lock()
-    start = threading.Barrier(len(clients))
-    # Behind a pooler, a waiter is sure of a turn only when it joins the server's queue, some 300 turns later.
-    most = 320 if store.kind.name in ORDERED else 3200
+    start, deadline = threading.Barrier(len(clients)), time.monotonic() + 30
+
+    def has_had_time():
+        # Behind a pooler, a waiter is sure of a turn only after a second, when it joins the server's queue.
+        return sum(turns) >= 320 if store.kind.name in ORDERED else time.monotonic() > deadline
 
     def keep_taking(number):
         start.wait()
-        while min(turns) < 10 and sum(turns) < most:
+        while min(turns) < 10 and not has_had_time():
             with clients[number].lock(name):
                 assert inside.acquire(blocking=False)
                 turns[number] += 1
