@@ -25,7 +25,6 @@ _FULL = {
     "redis": (80_000, 140, 140),
     "file": (150_000, 200, 160),
 }
-_COSTLY = ("kubernetes", "s3", "mongodb", "etcd", "zookeeper")
 _ROWS = (8000, 125, 160)
 
 # For each size: what the full number of grants is divided by, whether faults count, and the time allowed.
@@ -41,7 +40,7 @@ def goal_for(size, store):
         seconds,
         # Azure's faults are long, as its ttl is.
         concurrency=4 if store == "azure" else 3,
-        # So that five runs fit on two cores.
-        rest=0.8 if store in _COSTLY else 0.4,
+        # So that several runs fit on two cores.
+        rest=0.4,
         pace=grants / min(divisor, 10) / spread,
     )

@@ -304,17 +304,19 @@ def _rows(kind):
     return Setup(start, is_in_short_runs=kind.name == "postgres_table")
 
 
+_costly = partial(Setup, rest=0.8, most_at_once=2)
+
 # By row of support/kinds.py, the slowest first.
 SETUPS = {
     "cassandra": Setup(_cassandra, rest=1.5, is_in_short_runs=False, most_at_once=1),
     "azure": Setup(_azure, rest=1.5),
-    "kubernetes": Setup(_kubernetes, most_at_once=2),
-    "s3": Setup(_s3, most_at_once=2),
-    "mongodb": Setup(_mongodb, most_at_once=2),
-    "etcd": Setup(_etcd, most_at_once=2),
+    "kubernetes": _costly(_kubernetes),
+    "s3": _costly(_s3),
+    "mongodb": _costly(_mongodb),
+    "etcd": _costly(_etcd),
     **_with_and_without_replicas("redis_sentinel", replicated_redis.Sentinel, replicas=2),
     **_with_and_without_replicas("redis_cluster", replicated_redis.Cluster, replicas=1),
-    "zookeeper": Setup(_zookeeper, most_at_once=2),
+    "zookeeper": _costly(_zookeeper),
     "postgres": Setup(_postgres),
     "mysql": Setup(_mysql(servers.MySQL)),
     "mariadb": Setup(_mysql(servers.MariaDB)),
