@@ -44,13 +44,15 @@ def test_no_client_in_a_crowd_starves(store, name):
     clients, turns, inside = [store.connected() for _ in range(8)], [0] * 8, threading.Lock()
     start, deadline = threading.Barrier(len(clients)), time.monotonic() + 30
 
-    def has_had_time():
+    def goes_on():
+        if store.kind.name in ORDERED:
+            return sum(turns) < 320
         # Behind a pooler, a waiter is sure of a turn only after a second, when it joins the server's queue.
-        return sum(turns) >= 320 if store.kind.name in ORDERED else time.monotonic() > deadline
+        return min(turns) < 10 and time.monotonic() < deadline
 
     def keep_taking(number):
         start.wait()
-        while min(turns) < 10 and not has_had_time():
+        while goes_on():
             with clients[number].lock(name):
                 assert inside.acquire(blocking=False)
                 turns[number] += 1
